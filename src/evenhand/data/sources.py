@@ -1,0 +1,45 @@
+"""What the Python interface accepts wherever it takes a table. Kept free of heavy imports for the command line."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, Union
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True)
+class File:
+    """A local file with the options for reading it.
+
+    An option that does not apply to the file is passed over, so one set of options can serve every file of a job.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    encoding: str | None = None
+    """Of a text file, such as `latin-1`. The default is UTF-8."""
+    separator: str | None = None
+    sheet: str | None = None
+    """The name of a workbook's sheet."""
+    date_format: str | None = None
+    """Of timestamps written as text, such as `%d/%m/%Y`."""
+    user_column: str | None = None
+    item_column: str | None = None
+    rating_column: str | None = None
+    timestamp_column: str | None = None
+    rank_column: str | None = None
+    score_column: str | None = None
+    columns: Sequence[str] | str | None = None
+    """Names for the columns of a file without a header: a sequence, or one text with commas."""
+
+
+class ArrowTable(Protocol):
+    """Any table with the Arrow stream interface: pandas, PyArrow, DuckDB and others."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyFrame", ArrowTable]
+Side: TypeAlias = Literal["user", "item"]
