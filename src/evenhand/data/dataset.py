@@ -1,0 +1,209 @@
+"""What a model knows: its users and items, their training interactions and their side tables."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Codes, Floats
+from evenhand.data.groups import Groups
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import code_pairs, column_counts, pair_matrix, positions, union
+from evenhand.data.sources import Source
+from evenhand.data.tables import find_column, read_ids, read_interactions, read_pairs, read_side_table
+from evenhand.errors import InputError
+from evenhand.storage import stored
+
+_log = logging.getLogger("evenhand")
+
+
+@stored("dataset")
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    users: Ids
+    items: Ids
+    train: csr_array
+    """A one for each distinct training pair."""
+    ratings: Floats | None = None
+    """The rating of each pair, in the order of `train.indices`."""
+    user_table: pl.DataFrame | None = None
+    """Row n describes code n, and is all null where the user's table had no row. There is no id column."""
+    item_table: pl.DataFrame | None = None
+    user_group: str | None = None
+    item_group: str | None = None
+    content: tuple[str, ...] | None = None
+    """The columns of `item_table` that content models read; None leaves the choice to them."""
+
+    @classmethod
+    def read(
+        cls,
+        train: Source,
+        *,
+        users: Source | None = None,
+        items: Source | None = None,
+        user_group: str | None = None,
+        item_group: str | None = None,
+        content: Sequence[str] | None = None,
+        more_users: Sequence[pl.Series] = (),
+        more_items: Sequence[pl.Series] = (),
+    ) -> Self:
+        """Map the ids of the training data, the side tables and `more_*`, whether or not those overlap."""
+        pairs = read_interactions(train, what="the training data")
+        user_table = None if users is None else read_side_table(users, "user")
+        item_table = None if items is None else read_side_table(items, "item")
+        user_ids = Ids.of(pairs["user"], *more_users, *id_column(user_table))
+        item_ids = Ids.of(pairs["item"], *more_items, *id_column(item_table))
+        data = cls(user_ids, item_ids, code_pairs(pairs, user_ids, item_ids))
+        if data.train.nnz < len(pairs):
+            _log.warning(f"{len(pairs) - data.train.nnz:,} training rows repeat a pair; each pair counts once.")
+        if "rating" in pairs.columns:
+            data = replace(data, ratings=code_pairs(pairs, user_ids, item_ids, "rating").data)
+        data = data.described(users=user_table, items=item_table, user_group=user_group, item_group=item_group)
+        if not content:
+            return data
+        if data.item_table is None:
+            raise InputError("--content names columns of the items table: give --items.")
+        names = [content] if isinstance(content, str) else content
+        return replace(data, content=tuple(find_column(data.item_table, name, "the items table") for name in names))
+
+    def described(
+        self,
+        *,
+        users: Source | None = None,
+        items: Source | None = None,
+        user_group: str | None = None,
+        item_group: str | None = None,
+    ) -> Self:
+        """The same data with more side columns or other groups. What is not given stays."""
+        if users is None and items is None and user_group is None and item_group is None:
+            return self
+        data = replace(
+            self,
+            user_table=_with_columns(self.user_table, users, self.users, "user"),
+            item_table=_with_columns(self.item_table, items, self.items, "item"),
+            user_group=user_group or self.user_group,
+            item_group=item_group or self.item_group,
+        )
+        for side, groups, counts in (
+            ("user", data.user_groups, data.user_counts),
+            ("item", data.item_groups, data.item_counts),
+        ):
+            if counts.any() and not counts[groups.labels >= 0].any():
+                raise InputError(
+                    f"No {side} of the training data has a {groups.column!r}. "
+                    f"Check that the {side}s table uses the same ids, spelled the same way."
+                )
+        return data
+
+    def anonymous(self) -> Self:
+        """Without the users' columns that no group needs, so that a shipped model does not carry them."""
+        if self.user_table is None:
+            return self
+        column = self.user_groups.column
+        return replace(self, user_table=None if column is None else self.user_table.select(column))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.users), len(self.items)
+
+    @cached_property
+    def user_counts(self) -> Array:
+        return np.diff(self.train.indptr).astype(np.int64)
+
+    @cached_property
+    def item_counts(self) -> Array:
+        return column_counts(self.train)
+
+    @cached_property
+    def user_groups(self) -> Groups:
+        return Groups.chosen("user", self.user_counts, self.user_table, self.user_group)
+
+    @cached_property
+    def item_groups(self) -> Groups:
+        return Groups.chosen("item", self.item_counts, self.item_table, self.item_group)
+
+    def seen(self, exclude: Source | Sequence[Source] | None) -> csr_array:
+        """The training pairs and the excluded ones."""
+        return union(self.train, *(self.known_pairs(source, "the excluded pairs") for source in each(exclude)))
+
+    def known_pairs(self, source: Source, what: str, *, warn: bool = False) -> csr_array:
+        """The pairs whose user and item are both known. With `warn`, passing over the others is said."""
+        pairs = read_pairs(source, what=what)
+        users, items = self.users.codes(pairs["user"]), self.items.codes(pairs["item"])
+        unknown = np.count_nonzero((users < 0) | (items < 0))
+        if unknown == len(pairs):
+            self.users.require_overlap(pairs["user"], what, "the model")
+        if unknown and (warn or unknown == len(pairs)):
+            _log.warning(f"Passed over {unknown:,} of {what}: the model does not know their user or item.")
+        return pair_matrix(users, items, self.shape)
+
+    def validation(self, source: Source, *, strict: bool = True) -> csr_array | None:
+        """Held-out pairs to choose settings on. Unless `strict`, having none that can be used gives None."""
+        pairs = read_pairs(source, what="the validation data")
+        users, items = self.users.codes(pairs["user"]), self.items.codes(pairs["item"])
+        known = (users >= 0) & (items >= 0)
+        self.users.require_overlap(pairs["user"], "the validation data", "the model")
+        trained_on = np.flatnonzero(known)[positions(self.train, users[known], items[known]) >= 0]
+        if len(trained_on):
+            user, item = pairs.row(int(trained_on[0]))
+            raise InputError(
+                f"The model was trained on {len(trained_on):,} of the validation pairs (user {user!r} with item "
+                f"{item!r}, for one), so they cannot measure its accuracy. Give pairs that were held out."
+            )
+        if strict and not known.any():
+            self.items.require_overlap(pairs["item"], "the validation data", "the model")
+            raise InputError("The validation data has no pair whose user and item the model both knows.")
+        if not known.all():
+            _log.warning(
+                f"Passed over {(~known).sum():,} of {len(pairs):,} validation rows: {(users < 0).sum():,} of users "
+                f"and {(~known & (users >= 0)).sum():,} of items that the model does not know."
+            )
+        return pair_matrix(users, items, self.shape) if known.any() else None
+
+    def pool(self, source: Source) -> Codes:
+        """The sorted codes of a pool of items."""
+        ids = read_ids(source, "item")
+        codes = self.items.codes(ids)
+        if (codes < 0).any():
+            raise InputError(
+                f"The model does not know {(codes < 0).sum():,} of the pool's {len(ids):,} items, such as "
+                f"{ids.filter(codes < 0)[0]!r}. Give them to it first, with `evenhand update --items`."
+            )
+        return np.unique(codes)
+
+
+def each(sources: Source | Sequence[Source] | None) -> list[Source]:
+    """An option that takes no source, one or several, as a list."""
+    if sources is None:
+        return []
+    return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def id_column(table: pl.DataFrame | None) -> list[pl.Series]:
+    return [] if table is None else [table.to_series(0)]
+
+
+def aligned(table: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:
+    """A side table with one row for each code, in their order, and without its id column."""
+    if table is None or table.width == 1:
+        return None
+    codes = ids.codes(table.to_series(0))
+    rows = np.full(len(ids), -1, np.int64)
+    rows[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
+    return table.drop(table.columns[0]).select(pl.all().gather(pl.Series(rows).replace(-1, None)))
+
+
+def _with_columns(table: pl.DataFrame | None, source: Source | None, ids: Ids, side: str) -> pl.DataFrame | None:
+    if source is None:
+        return table
+    given = read_side_table(source, side)
+    ids.require_overlap(given[side], f"the {side}s table", "the model")
+    added = aligned(given, ids)
+    if table is None or added is None:
+        return added if table is None else table
+    return table.with_columns(added.get_columns())

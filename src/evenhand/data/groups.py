@@ -1,0 +1,115 @@
+"""Groups of users or items: by popularity, or by a column of a side table."""
+
+import logging
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Codes, Mask
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import column_counts, pair_matrix
+from evenhand.data.tables import find_column
+from evenhand.errors import InputError
+from evenhand.limits import check_limit
+from evenhand.storage import stored
+
+HEAD_SHARE = 0.05
+POPULARITY_NAMES = {"user": ("active", "rest"), "item": ("head", "tail")}
+
+
+@stored("groups")
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Who is in which group. One can be in several (genres) or in none (no label)."""
+
+    names: tuple[str, ...]
+    members: csr_array
+    """One row for each user or item, one column for each group."""
+    column: str | None = None
+    """The column that the labels came from; None for groups by popularity."""
+
+    @classmethod
+    def of_labels(cls, labels: Array, names: tuple[str, ...], column: str | None = None) -> Self:
+        """Groups from one index into `names` for each member; −1 is no group."""
+        return cls(names, pair_matrix(np.arange(len(labels)), labels, (len(labels), len(names))), column)
+
+    @classmethod
+    def by_popularity(cls, counts: Array, side: str, among: Mask | None = None) -> Self:
+        """The top 5% by training count, and the rest."""
+        return cls.of_labels(np.where(most_popular(counts, among=among), 0, 1), POPULARITY_NAMES[side])
+
+    @classmethod
+    def by_column(cls, values: pl.Series) -> Self:
+        """A group for each value. Lists and `a|b` put a member in several."""
+        rows = pl.DataFrame({"label": values}).with_row_index()
+        if isinstance(values.dtype, pl.List | pl.Array):
+            rows = rows.explode("label")
+        text = pl.col("label").cast(pl.String)
+        rows = rows.with_columns(text.str.split("|")).explode("label").with_columns(text.str.strip_chars())
+        rows = rows.filter(text != "")
+        if rows.is_empty():
+            raise InputError(f"The group column {values.name!r} is empty for every id in the data.")
+        spellings = Ids.of(rows["label"])
+        check_limit("groups", len(spellings))
+        first_spelling = pl.col("label").first().over(text.str.to_lowercase())
+        canonical = spellings.labels.to_frame().select(first_spelling).to_series()
+        names = Ids.of(canonical)
+        if len(names) < len(spellings):
+            logging.getLogger("evenhand").warning(
+                f"Labels in {values.name!r} that differ only in letter case count as one group."
+            )
+        labels = names.codes(canonical)[spellings.codes(rows["label"])]
+        members = pair_matrix(rows["index"].to_numpy(), labels, (len(values), len(names)))
+        return cls(tuple(names.labels), members, values.name)
+
+    @classmethod
+    def chosen(
+        cls, side: str, counts: Array, table: pl.DataFrame | None, column: str | None, among: Mask | None = None
+    ) -> Self:
+        """By the column of the table (a row for each code) where one is named, else by popularity."""
+        if column is None:
+            return cls.by_popularity(counts, side, among)
+        if table is None:
+            raise InputError(f"--{side}-group {column} needs the table that has that column: give --{side}s.")
+        return cls.by_column(table[find_column(table, column, f"the {side}s table")])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def sizes(self) -> Array:
+        return column_counts(self.members)
+
+    @property
+    def labels(self) -> Codes:
+        """One group for each member, for methods that allow no overlap: the first of several, −1 for none."""
+        starts, has_one = self.members.indptr[:-1], np.diff(self.members.indptr) > 0
+        labels = np.full(self.members.shape[0], -1, np.int32)
+        labels[has_one] = self.members.indices[starts[has_one]]
+        return labels
+
+
+def most_popular(counts: Array, share: float = HEAD_SHARE, among: Mask | None = None) -> Mask:
+    """The floor(share × n) with the highest counts, at least one, ties to the lower id."""
+    eligible = np.arange(len(counts)) if among is None else np.flatnonzero(among)
+    order = eligible[np.argsort(-counts[eligible], kind="stable")]
+    top = np.zeros(len(counts), np.bool_)
+    top[order[: max(1, whole_share(share, len(eligible)))]] = True
+    return top
+
+
+def whole_share(share: float, total: int) -> int:
+    """floor(share × total), with 0.29 × 100 being 29."""
+    return int(share * total + 1e-9)
+
+
+def popularity_bands(counts: Array) -> Codes:
+    """0 for the top items that hold 20% of the interactions, 2 for the bottom ones that hold 20%, 1 between."""
+    order = np.argsort(-counts, kind="stable")
+    fifths_before = 5 * (np.cumsum(counts[order]) - counts[order])
+    bands = np.empty(len(counts), np.int32)
+    bands[order] = (fifths_before >= counts.sum()).astype(np.int32) + (fifths_before >= 4 * counts.sum())
+    return bands

@@ -1,0 +1,107 @@
+"""Users' ids and the integer codes that stand for them everywhere inside."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from evenhand.arrays import Array, Codes, kernel
+from evenhand.errors import InputError
+from evenhand.limits import check_limit
+from evenhand.storage import stored
+
+_WIDEST_TABLE = 1 << 25
+
+
+@stored("ids")
+@dataclass(frozen=True, eq=False)
+class Ids:
+    """Distinct ids in tie-breaking order: by number when all are integers, else by text. A code is a position.
+
+    An integer matches the text that spells it, and no other: 7 is "7" but not "007".
+    """
+
+    labels: pl.Series
+
+    @classmethod
+    def of(cls, *columns: pl.Series) -> Self:
+        """Every id in the columns, in the type of the first where that can hold them all."""
+        parts = [column.unique() for column in columns if len(column)] or [columns[0]]
+        if len({part.dtype for part in parts}) > 1:
+            text = pl.concat([part.cast(pl.String) for part in parts])
+            options = (_as_type(text, dtype) for dtype in (*(part.dtype for part in parts), pl.String()))
+            parts = [next(option for option in options if not option.has_nulls())]
+        labels = pl.concat(parts).unique().sort()
+        if labels.dtype == pl.String:
+            numbers = labels.cast(pl.Int128, strict=False)
+            if not numbers.has_nulls():
+                labels = labels.to_frame().sort(pl.lit(numbers), maintain_order=True).to_series()
+        check_limit("ids", len(labels))
+        return cls(labels.rechunk())
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, codes: Array) -> pl.Series:
+        return self.labels.gather(codes)
+
+    def codes(self, values: pl.Series) -> Codes:
+        """The code of each value, or −1 for one that is not among the ids."""
+        values = _as_type(values, self.labels.dtype)
+        if not len(self) or not len(values):
+            return np.full(len(values), -1, np.int32)
+        if self._table is not None and not values.has_nulls():
+            return _look_up(values.to_numpy(), *self._table)
+        if len(values) * 20 < len(self):  # Too few to pay for hashing every label.
+            ordered, order = self._ordered
+            place = ordered.search_sorted(values).clip(0, len(self) - 1)
+            found = ordered.gather(place).eq_missing(values).to_numpy()
+            return np.where(found, order[place.to_numpy()], np.int32(-1))
+        positions = pl.Series(np.arange(len(self), dtype=np.int32))
+        return values.replace_strict(self.labels, positions, default=-1, return_dtype=pl.Int32).to_numpy(writable=True)
+
+    def require_overlap(self, values: pl.Series, theirs: str, ours: str) -> None:
+        """Refuse ids of which none is known: every result from them would be a silent zero."""
+        if len(values) and len(self) and not (self.codes(values) >= 0).any():
+            raise InputError(
+                f"No {values.name} id of {theirs} is in {ours}: they have {values[0]!r} and {self.labels[0]!r}, "
+                "for example. Check that both use the same ids, spelled the same way."
+            )
+
+    @cached_property
+    def _table(self) -> tuple[Codes, int] | None:
+        """For integers in a narrow range: the code of each, and the lowest."""
+        if not self.labels.dtype.is_integer() or self.labels.dtype in (pl.UInt64, pl.Int128, pl.UInt128):
+            return None
+        lowest, width = self.labels[0], self.labels[-1] - self.labels[0] + 1
+        if width > min(100 * len(self), max(_WIDEST_TABLE, 2 * len(self))):
+            return None
+        table = np.full(width, -1, np.int32)
+        table[self.labels.to_numpy().astype(np.int64) - lowest] = np.arange(len(self))
+        return table, lowest
+
+    @cached_property
+    def _ordered(self) -> tuple[pl.Series, Codes]:
+        order = self.labels.arg_sort()
+        return self.labels.gather(order), order.to_numpy().astype(np.int32)
+
+
+def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """The ids in another type, with null for those that it cannot spell."""
+    if values.dtype == dtype:
+        return values
+    converted = values.cast(dtype, strict=False)
+    if values.dtype == pl.String:
+        return pl.select(pl.when(converted.cast(pl.String) == values).then(converted).alias(values.name)).to_series()
+    return converted
+
+
+@kernel
+def _look_up(values: Array, table: Codes, lowest: int) -> Codes:
+    codes = np.empty(len(values), np.int32)
+    highest = lowest + len(table) - 1
+    for row, value in enumerate(values):
+        codes[row] = table[value - lowest] if lowest <= value <= highest else -1
+    return codes

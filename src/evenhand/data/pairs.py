@@ -1,0 +1,91 @@
+"""Sets of (user, item) pairs, held as CSR matrices with sorted, distinct columns."""
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Codes, Mask, kernel
+from evenhand.data.ids import Ids
+
+
+def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Array | None = None) -> csr_array:
+    """A matrix of ones, or of `values` (their mean where a pair is repeated). Pairs with a code of −1 are left out."""
+    if len(users) and min(users.min(), items.min()) < 0:
+        known = (users >= 0) & (items >= 0)
+        users, items, values = users[known], items[known], None if values is None else values[known]
+    places = users.astype(np.int32, copy=False), items.astype(np.int32, copy=False)
+    matrix = csr_array((np.ones(len(users), np.float32), places), shape=shape)
+    if values is None:
+        matrix.data[:] = 1
+    else:
+        matrix.data[:] = csr_array((values.astype(np.float64), places), shape=shape).data / matrix.data
+    return matrix
+
+
+def code_pairs(pairs: pl.DataFrame, users: Ids, items: Ids, values: str | None = None) -> csr_array:
+    """`pair_matrix` of a table with `user` and `item` columns, less the rows whose ids are unknown."""
+    column = None if values is None else pairs[values].to_numpy()
+    return pair_matrix(users.codes(pairs["user"]), items.codes(pairs["item"]), (len(users), len(items)), column)
+
+
+def no_pairs(shape: tuple[int, int]) -> csr_array:
+    return csr_array(shape, dtype=np.float32)
+
+
+def union(first: csr_array, *others: csr_array) -> csr_array:
+    for other in others:
+        if other.nnz:
+            first = first + other
+            first.data[:] = 1
+    return first
+
+
+def row_codes(matrix: csr_array) -> Codes:
+    """The row of each stored pair, to go with `matrix.indices`."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+def keep_pairs(matrix: csr_array, keep: Mask) -> csr_array:
+    """The matrix with only the stored pairs that `keep` marks."""
+    kept_before = np.concatenate([np.zeros(1, np.int32), np.cumsum(keep, dtype=np.int32)])
+    return csr_array((matrix.data[keep], matrix.indices[keep], kept_before[matrix.indptr]), shape=matrix.shape)
+
+
+@kernel
+def position(indptr: Array, indices: Array, user: int, item: int) -> int:
+    """Where a pair is stored, or −1."""
+    low, high = np.int64(indptr[user]), np.int64(indptr[user + 1])
+    end = high
+    while low < high:
+        middle = (low + high) >> 1
+        if indices[middle] < item:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < end and indices[low] == item else -1  # type: ignore[return-value]
+
+
+def positions(matrix: csr_array, users: Codes, items: Codes) -> Array:
+    """`position` of each pair."""
+    return _positions(matrix.indptr, matrix.indices, users, items)
+
+
+@kernel
+def _positions(indptr: Array, indices: Array, users: Codes, items: Codes) -> Array:
+    found = np.empty(len(users), np.int64)
+    for row in range(len(users)):
+        found[row] = position(indptr, indices, users[row], items[row])
+    return found
+
+
+def column_counts(matrix: csr_array) -> Array:
+    """How many pairs each item has."""
+    return _count(matrix.indices, matrix.shape[1])
+
+
+@kernel
+def _count(codes: Array, length: int) -> Array:
+    counts = np.zeros(length, np.int64)  # np.bincount would first copy the codes to 64 bits.
+    for code in codes:
+        counts[code] += 1
+    return counts

@@ -1,0 +1,57 @@
+"""What models and repairs have in common: a name, a source and validated settings."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from evenhand.errors import InputError
+from evenhand.storage import stored
+
+
+@stored("recipe")
+@dataclass(frozen=True)
+class Recipe:
+    """A method's name and its settings, those chosen on validation data included: enough to fit it again."""
+
+    method: str
+    settings: dict[str, Any]
+
+
+class Method(BaseModel):
+    """A method is its settings: each is a field with bounds and a description, and unknown names are refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    name: ClassVar[str]
+    purpose: ClassVar[str]
+    source: ClassVar[str]
+    exportable: ClassVar[bool] = True
+    """Whether it gives a plain dot product (a repair: when its base is one)."""
+    serves_one_user: ClassVar[bool] = True
+    """Whether a user's list is the same whoever else is in the call."""
+
+    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise InputError(self._explain(error)) from None
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        first = error.errors()[0]
+        if first["type"] == "extra_forbidden":
+            return f"{cls.name} has no setting {first['loc'][0]!r}. Its settings: {', '.join(cls.model_fields)}."
+        if not first["loc"]:
+            return f"{cls.name}: {first['msg'].removeprefix('Value error, ')}"
+        return f"{cls.name}: {first['loc'][0]} cannot be {first['input']!r}. {first['msg']}."
+
+    def with_settings(self, **settings: Any) -> Self:
+        """A validated copy with some settings changed."""
+        return type(self)(**{**self.model_dump(exclude_unset=True), **settings})
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.name, self.model_dump(mode="json"))

@@ -1,0 +1,158 @@
+"""Everything that ranks is a scorer: factors, a table of scores, or a function of a block of users."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Codes, Floats
+from evenhand.data.pairs import positions, row_codes
+from evenhand.errors import InputError
+from evenhand.limits import check_limit
+from evenhand.ranking.dots import ItemIndex, pair_dots
+from evenhand.storage import stored
+
+
+class Scorer(ABC):
+    """Scores of (user, item) codes. Minus infinity means "no score", and is never ranked."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items."""
+
+    @abstractmethod
+    def block(self, users: Codes, items: Codes) -> Floats:
+        """A new matrix of each user's score for each item. Its last digits may depend on the block's shape."""
+
+    @abstractmethod
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        """The score of `users[n]` for `items[n]`, the same to the bit whatever else is in the call."""
+
+    def adjusted(
+        self,
+        *,
+        user_scale: Array | None = None,
+        item_scale: Array | None = None,
+        price: Array | None = None,
+        offset: "FactorScorer | None" = None,
+    ) -> "Scorer":
+        """user_scale[u] × item_scale[i] × score + price[i] + offset(u, i). Factors stay factors; a table, a table."""
+        n_users, n_items = self.shape
+        left, right = [np.empty((n_users, 0), np.float32)], [np.empty((n_items, 0), np.float32)]
+        if price is not None:
+            left.append(np.ones((n_users, 1), np.float32))
+            right.append(price.astype(np.float32)[:, None])
+        if offset is not None:
+            left.append(offset.user_factors)
+            right.append(offset.item_factors)
+        added = FactorScorer(np.hstack(left), np.hstack(right))
+        return self._folded(_or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added)
+
+    def _folded(self, user_scale: Floats, item_scale: Floats, added: "FactorScorer") -> "Scorer":
+        return AdjustedScorer(self, user_scale, item_scale, added)
+
+
+def _or_ones(scale: Array | None, length: int) -> Floats:
+    return np.ones(length, np.float32) if scale is None else scale.astype(np.float32)
+
+
+@stored("factors")
+@dataclass(frozen=True, eq=False)
+class FactorScorer(Scorer):
+    """The dot product of a user's vector and an item's."""
+
+    user_factors: Floats
+    item_factors: Floats
+
+    def __post_init__(self) -> None:
+        for side in ("user", "item"):
+            factors = np.require(getattr(self, f"{side}_factors"), np.float32, ["C", "W"])
+            object.__setattr__(self, f"{side}_factors", factors)
+            if not np.isfinite(factors.sum(dtype=np.float64)):
+                row = np.flatnonzero(~np.isfinite(factors).all(axis=1))[0]
+                raise InputError(f"Row {row + 1} of the {side} factors is not finite. In training, lower the rate.")
+        widths = self.user_factors.shape[1], self.item_factors.shape[1]
+        if widths[0] != widths[1]:
+            raise InputError(f"The user factors have {widths[0]} dimensions and the item factors {widths[1]}.")
+        check_limit("factors", widths[0])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.user_factors), len(self.item_factors)
+
+    @cached_property
+    def index(self) -> ItemIndex:
+        return ItemIndex.of(self.item_factors, np.arange(self.shape[1], dtype=np.int32))
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        return self.user_factors[users] @ self.item_factors[items].T
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return pair_dots(self.user_factors, self.item_factors, users, items)
+
+    def _folded(self, user_scale: Floats, item_scale: Floats, added: "FactorScorer") -> Scorer:
+        return FactorScorer(
+            _scaled_beside(self.user_factors, user_scale, added.user_factors),
+            _scaled_beside(self.item_factors, item_scale, added.item_factors),
+        )
+
+
+def _scaled_beside(factors: Floats, scale: Floats, added: Floats) -> Floats:
+    joined = np.hstack([factors, added])
+    joined[:, : factors.shape[1]] *= scale[:, None]
+    return joined
+
+
+@stored("score-table")
+@dataclass(frozen=True, eq=False)
+class TableScorer(Scorer):
+    """Scores for some pairs. The others have none."""
+
+    scores: csr_array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.scores.shape[0], self.scores.shape[1]
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        scored = self.scores[users][:, items]
+        block = np.full(scored.shape, -np.inf, np.float32)
+        block[row_codes(scored), scored.indices] = scored.data
+        return block
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        places = positions(self.scores, users, items)
+        scores = np.full(len(places), -np.inf, np.float32)
+        scores[places >= 0] = self.scores.data[places[places >= 0]]
+        return scores
+
+    def _folded(self, user_scale: Floats, item_scale: Floats, added: FactorScorer) -> Scorer:
+        table = self.scores
+        scores = super()._folded(user_scale, item_scale, added).pairs(row_codes(table), table.indices)
+        return TableScorer(csr_array((scores, table.indices, table.indptr), shape=table.shape))
+
+
+@stored("adjusted-scorer")
+@dataclass(frozen=True, eq=False)
+class AdjustedScorer(Scorer):
+    """See `Scorer.adjusted`. The scales are positive."""
+
+    base: Scorer
+    user_scale: Floats
+    item_scale: Floats
+    added: FactorScorer
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.base.shape
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        scaled = self.base.block(users, items) * self.user_scale[users, None] * self.item_scale[items]
+        return scaled + self.added.block(users, items)
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        scaled = self.base.pairs(users, items) * self.user_scale[users] * self.item_scale[items]
+        return scaled + self.added.pairs(users, items)

@@ -1,0 +1,60 @@
+"""Worker threads for kernels that release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from evenhand.progress import track
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+_lock = threading.Lock()
+_holders = 0
+_restore = ExitStack()
+
+
+def worker_count() -> int:
+    """The cores that this process may use, or `OMP_NUM_THREADS` where that is set."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdigit() and int(asked) > 0:
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS from starting threads under ours. The setting is global, so the last one out restores it."""
+    global _holders
+    with _lock:
+        if _holders == 0:
+            _restore.enter_context(threadpool_limits(1, "blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if _holders == 0:
+                _restore.close()
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` that cover `range(length)`."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def in_parallel(work: Callable[[_Task], _Result], tasks: Sequence[_Task], description: str) -> list[_Result]:
+    """The results of `work` on each task, in order."""
+    if len(tasks) <= 1:
+        return [work(task) for task in tasks]
+    with ThreadPoolExecutor(worker_count()) as pool:
+        try:
+            return list(track(pool.map(work, tasks), description, len(tasks)))
+        finally:
+            pool.shutdown(cancel_futures=True)  # So that Ctrl-C does not wait for the rest.
