@@ -1,36 +1,88 @@
 """Write files whole or not at all, and never over a file that is not ours."""
 
 import os
+import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import polars as pl
+
+from evenhand.data.ownership import claim, is_model, is_note, is_ours, note_of
+from evenhand.data.writers import writer
+from evenhand.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 
 def check_writable(path: PathLike) -> None:
-    """Refuse a path that cannot be written."""
+    """Refuse a path at which a file cannot be written, or only by destroying what evenhand did not write."""
+    if _is_stream(path):
+        return
+    target = _target(path)
+    if target.is_dir() and any(target.iterdir()):
+        raise InputError(f"{path} is a folder with files in it. Name a file, such as {Path(path, 'NAME')}.")
+    if target.is_file() and target.stat().st_size and not (os.access(target, os.R_OK) and is_ours(target)):
+        raise InputError(
+            f"{path} exists, and evenhand did not write it (or it was changed since). Choose another path, or remove "
+            "the file first."
+        )
+    if target.is_file() and not target.stat().st_mode & stat.S_IWUSR:
+        raise InputError(f"{path} is read-only.")
+    _nearest_folder(target.parent, path)
 
 
 def check_folder(path: PathLike, names: Iterable[str] = ()) -> None:
-    """Refuse a folder in which `names` cannot be written."""
+    """Refuse a folder in which `names` cannot be written. Other files in it are no obstacle."""
+    target = _target(path)
+    if target.exists() and not target.is_dir() and (not target.is_file() or target.stat().st_size):
+        raise InputError(f"{path} is a file, and the output is a folder. Choose another path.")
+    _nearest_folder(target if target.is_dir() else target.parent, path)
+    for name in names:
+        if target.is_dir() and not (target / name).is_dir():
+            check_writable(Path(path, name))
 
 
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[Path]:
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-        yield Path(folder, Path(path).name)
-        Path(folder, Path(path).name).replace(path)
+    """A path to write to. When the block ends without an error, that file replaces `path` in one step."""
+    check_writable(path)
+    stream, target = _is_stream(path), _target(path)
+    with _staging(None if stream else _nearest_folder(target.parent, path), path) as folder:
+        staged = folder / Path(path).name
+        staged.touch()
+        usual_mode = staged.stat().st_mode
+        yield staged
+        if stream:
+            with staged.open("rb") as source, open(path, "ab") as sink:
+                shutil.copyfileobj(source, sink)
+            return
+        staged.chmod(usual_mode)  # Some writers make a file that only its owner can read.
+        _publish({staged: Path(path)})
 
 
 @contextmanager
 def atomic_folder(path: PathLike) -> Iterator[Path]:
-    Path(path).mkdir(parents=True, exist_ok=True)
-    yield Path(path)
+    """A folder to write to. Its files reach `path` only when the block ends without an error; others there stay."""
+    check_folder(path)
+    target = _target(path)
+    with _staging(_nearest_folder(target if target.is_dir() else target.parent, path), path) as folder:
+        staged = folder / "files"
+        staged.mkdir()
+        yield staged
+        files = [file for file in sorted(staged.rglob("*")) if file.is_file() and not is_note(file)]
+        if target.is_dir():
+            _publish({file: Path(path, file.relative_to(staged)) for file in files})
+            return
+        for file in files:
+            _seal(file)
+        check_folder(path)
+        target.unlink(missing_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged.rename(target)
+        _sync_folder(target.parent)
 
 
 def write_text(text: str, path: PathLike) -> None:
@@ -39,5 +91,81 @@ def write_text(text: str, path: PathLike) -> None:
 
 
 def write_table(frame: pl.DataFrame, path: PathLike) -> None:
+    """Write in the format of the suffix; Parquet where the suffix names none."""
+    write = writer(frame, os.fspath(path) + (".csv" if _is_stream(path) and not Path(path).suffix else ""))
     with atomic_file(path) as staged:
-        frame.write_csv(staged) if staged.suffix == ".csv" else frame.write_parquet(staged)
+        try:
+            write(staged)
+        except pl.exceptions.ComputeError as error:  # How the Parquet writer reports a full disk.
+            raise OSError(str(error)) from error
+
+
+def _target(path: PathLike) -> Path:
+    """Where the path leads, so that a link is written through and not replaced."""
+    if not os.fspath(path) or "://" in os.fspath(path):
+        raise InputError(f"{os.fspath(path)!r} is not a local path to write to.")
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _is_stream(path: PathLike) -> bool:
+    """A pipe or a device, which can be written to but not replaced."""
+    given = Path(path)
+    standard = given.parent == Path("/dev/fd") or given in (Path("/dev/stdout"), Path("/dev/stderr"))
+    return standard or given.is_fifo() or given.is_char_device()
+
+
+def _nearest_folder(folder: Path, path: PathLike) -> Path:
+    """The folder, or the closest one above it that exists. Missing ones are made only once the writing has worked."""
+    nearest = next(above for above in (folder, *folder.parents) if above.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{path} cannot be written: {nearest} is a file, not a folder.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"{path} cannot be written: no permission to write in {nearest}.")
+    return nearest
+
+
+@contextmanager
+def _staging(parent: Path | None, path: PathLike) -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(".partial", ".evenhand-", parent, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+        raise OSError(f"{path} was not written: {cause.strerror or cause}") from cause
+
+
+def _publish(moves: dict[Path, Path]) -> None:
+    """Move finished files into place, once it is known that every one of them can be."""
+    for staged, path in moves.items():
+        check_writable(path)
+        target = _target(path)
+        if target.is_file() and is_model(target) and not is_model(staged):
+            raise InputError(f"{path} holds a model, and this output is not one. Choose another path.")
+        _seal(staged)
+    for staged, path in moves.items():
+        target = _target(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir():
+            target.rmdir()
+        elif target.exists():
+            shutil.copymode(target, staged)
+        staged.replace(target)
+        if note_of(staged).exists():
+            note_of(staged).replace(note_of(target))
+        _sync_folder(target.parent)
+
+
+def _seal(staged: Path) -> None:
+    claim(staged)
+    with staged.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename last through a power cut, where the system lets a folder be synced."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,71 +1,198 @@
-"""Read users' tables into clean frames with our column names."""
+"""Read users' tables into clean frames with our column names. A frame that is already clean is not copied."""
 
-from pathlib import Path
+import logging
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from evenhand.data.sources import File, Source
+from evenhand.data import cells
+from evenhand.data.columns import is_usual, key, listed, named, tidy
+from evenhand.data.factors import read_factors
+from evenhand.data.formats import as_file, open_table
+from evenhand.data.movielens import with_genre
+from evenhand.data.repeats import without_repeats
+from evenhand.data.sources import Source
+from evenhand.data.table import Table
+from evenhand.data.times import timestamps
 from evenhand.errors import InputError
 
-_NAMES = {"userid": "user", "user_id": "user", "movieid": "item", "item_id": "item", "features": "factors"}
+__all__ = [
+    "find_column",
+    "read_factors",
+    "read_ids",
+    "read_interactions",
+    "read_lists",
+    "read_pairs",
+    "read_scores",
+    "read_side_table",
+]
 
-
-def _load(source: Any) -> pl.DataFrame:
-    if isinstance(source, str | Path | File):
-        path = Path(source.path if isinstance(source, File) else source)
-        if not path.exists():
-            raise InputError(f"{path} does not exist.")
-        if path.name == "u.data":
-            names = ["user", "item", "rating", "timestamp"]
-            return pl.read_csv(path, separator="\t", has_header=False, new_columns=names)
-        source = pl.read_csv(path) if path.suffix == ".csv" else pl.read_parquet(path)
-    frame = source.collect() if isinstance(source, pl.LazyFrame) else pl.DataFrame(source)
-    return frame.rename(lambda name: _NAMES.get(name.lower(), name))
-
-
-def _pick(source: Source, what: str, needed: list[str], optional: list[str]) -> pl.DataFrame:
-    frame = _load(source)
-    return frame.select(*(find_column(frame, n, what) for n in needed), *(n for n in optional if n in frame.columns))
+_log = logging.getLogger("evenhand")
 
 
 def read_interactions(source: Source, what: str = "the interactions") -> pl.DataFrame:
-    frame = _pick(source, what, ["user", "item"], ["rating", "timestamp"])
-    return frame.cast({"rating": pl.Float32}) if "rating" in frame.columns else frame
+    """`user, item[, rating][, timestamp]`, with no nulls: ratings or times with gaps are left out, with a warning."""
+    table = open_table(source, what, "user", "item")
+    frame = table.load(table.choose("user", "item", optional=("rating", "timestamp")))
+    optional = []
+    if "rating" in frame.columns:
+        ratings = cells.numbers(frame["rating"], table, "To do without ratings, give --rating-column none.")
+        ratings = ratings.cast(pl.Float32)
+        if not ratings.is_finite().all():
+            table.refuse(frame["rating"], ratings.is_infinite(), "is not a finite number")
+            ratings = ratings.fill_nan(None)
+        optional.append(ratings)
+    if "timestamp" in frame.columns:
+        optional.append(timestamps(frame["timestamp"], table))
+    pairs = _pairs(frame, table)
+    for column in optional:
+        if column.has_nulls():
+            _log.warning(
+                f"{table.place(column, column.is_null())}: no {column.name} ({column.null_count():,} of "
+                f"{len(column):,} rows). Every row is kept as an interaction, and the {column.name}s are not used."
+            )
+    return pl.DataFrame([*pairs, *(column for column in optional if not column.has_nulls())])
 
 
 def read_pairs(source: Source, what: str = "the pairs") -> pl.DataFrame:
-    return _pick(source, what, ["user", "item"], [])
+    """`user, item`, which may have no rows."""
+    table = open_table(source, what, "user", "item")
+    return pl.DataFrame(_pairs(table.load(table.choose("user", "item"), may_be_empty=True), table))
 
 
 def read_lists(source: Source, what: str = "the lists") -> pl.DataFrame:
-    return _pick(source, what, ["user", "item"], ["rank", "score"])
+    """`user, item` with a `rank` from 1, a finite `score`, or both."""
+    table = open_table(source, what, "user", "item")
+    if not table.wanted.candidates(table.columns, "item") and table.find("recommendations"):
+        return _unnested(table, table.load(table.choose("user", "recommendations")), "recommendations")
+    frame = table.load(table.choose("user", "item", optional=("rank", "score")))
+    if frame["item"].dtype.is_nested():
+        return _unnested(table, frame, "item")
+    order = [column for column in frame.get_columns()[2:] if column.null_count() < len(column)]
+    if not order:
+        raise InputError(
+            f"{table.name}: lists need a rank or a score to put them in order, and there is neither among "
+            f"{listed(table.columns)}. Name one with --rank-column or --score-column."
+        )
+    checked = (_ranks(column, table) if column.name == "rank" else cells.finite(column, table) for column in order)
+    return pl.DataFrame([*_pairs(frame, table), *checked])
 
 
 def read_scores(source: Source, what: str = "the scores") -> pl.DataFrame:
-    return _pick(source, what, ["user", "item", "score"], []).cast({"score": pl.Float32})
-
-
-def read_factors(source: Any, side: str, what: str | None = None) -> tuple[pl.Series, NDArray[np.float32]]:
-    if isinstance(source, np.ndarray):
-        return pl.Series(side, np.arange(len(source))), np.ascontiguousarray(source, np.float32)
-    frame = _pick(source, what or f"the {side} factors", [side, "factors"], [])
-    return frame[side], np.array(frame["factors"].explode().to_numpy().reshape(len(frame), -1), np.float32)
+    """`user, item, score`, with one finite score for each pair."""
+    table = open_table(source, what, "user", "item", "score")
+    frame = table.load(table.choose("user", "item", "score"))
+    frame = pl.DataFrame([*_pairs(frame, table), cells.finite(frame["score"], table, pl.Float32)])
+    return without_repeats(frame, ["user", "item"], table, "Keep one score for each pair.")
 
 
 def read_side_table(source: Source, side: str, what: str | None = None) -> pl.DataFrame:
-    return _load(source).select(side, pl.exclude(side))
+    """One row for each user or item: its id in a first column named `side`, then the table's other columns."""
+    table = open_table(source, what or f"the {side}s table", side)
+    chosen = table.choose(side)
+    for column in table.columns:
+        if column != chosen[side]:
+            name = tidy(column)
+            while name in chosen or key(name) == side:
+                name += "_2"
+            chosen[name] = column
+    frame = table.load(chosen)
+    described = [cells.ids(frame[side], table)]
+    for values in frame.get_columns()[1:]:
+        if chosen[values.name].endswith(":token_seq") and values.dtype == pl.String:
+            described.append(values.str.extract_all(r"\S+"))
+        elif not _is_leftover(values := cells.description(values, table)):
+            described.append(values)
+    frame = _with_tags_gathered(with_genre(pl.DataFrame(described)), table)
+    return without_repeats(frame, [side], table, f"Keep one row for each {side}, and write several labels as a|b.")
 
 
 def read_ids(source: Any, side: str, what: str | None = None) -> pl.Series:
-    plain = isinstance(source, list | tuple | range | np.ndarray | pl.Series)
-    return (pl.Series(side, source) if plain else _load(source)[side]).unique(maintain_order=True)
+    """The distinct ids, in their first order, of a table's `side` column or of a plain list, Series or array."""
+    what = what or f"the {side}s"
+    is_table = as_file(source) or isinstance(source, Mapping | pl.LazyFrame) or hasattr(source, "columns")
+    if not is_table and isinstance(source, Iterable):
+        source = _series(source, side, what).to_frame()
+    table = open_table(source, what, side)
+    ids = cells.ids(table.load(table.choose(side), may_be_empty=True).to_series(), table)
+    return ids if len(ids) < 2 else ids.unique(maintain_order=True)
 
 
 def find_column(frame: pl.DataFrame, name: str, what: str = "the table") -> str:
-    for column in frame.columns:
-        if column.lower().rstrip("s") == name.lower().rstrip("s"):
-            return column
-    raise InputError(f"{what} has no column {name!r}. Its columns are {frame.columns}.")
+    """The column that a user means by `name`: in any letter case, singular or plural."""
+    found = named(frame.columns, name) or [column for column in frame.columns if _singular(column) == _singular(name)]
+    if len(found) > 1:
+        raise InputError(f"In {what}, {name!r} could be any of {listed(found)}. Spell it exactly.")
+    if not found:
+        raise InputError(f"There is no column {name!r} in {what}. Its columns are {listed(frame.columns)}.")
+    return found[0]
+
+
+def _singular(name: str) -> str:
+    return key(name).removesuffix("s").removesuffix("ie").removesuffix("y")
+
+
+def _pairs(frame: pl.DataFrame, table: Table) -> list[pl.Series]:
+    return [cells.ids(frame.get_column(side), table) for side in ("user", "item")]
+
+
+def _series(ids: Any, side: str, what: str) -> pl.Series:
+    if isinstance(ids, pl.Series):
+        return ids.alias(side)
+    if isinstance(ids, np.ndarray) and ids.dtype != object:
+        return pl.Series(side, ids)
+    plain = ids.to_pylist() if hasattr(ids, "to_pylist") else ids
+    values = [value.item() if isinstance(value, np.generic) else value for value in plain]
+    kinds = set(map(type, values))
+    if kinds == {int} and min(values) >= -(2**63) and max(values) < 2**63:
+        return pl.Series(side, values, pl.Int64)
+    if float in kinds and kinds <= {int, float}:
+        return pl.Series(side, values, pl.Float64)
+    if odd := [value for value in values if type(value) is bool or not isinstance(value, int | str)]:
+        raise InputError(f"Among {what}, {odd[0]!r} is not an id: ids are integers or text.")
+    return pl.Series(side, [str(value) for value in values], pl.String)
+
+
+def _ranks(values: pl.Series, table: Table) -> pl.Series:
+    if not values.dtype.is_integer() or values.has_nulls():
+        found = cells.finite(values, table)
+        table.refuse(values, (found % 1 != 0) | (found.abs() > 2**53), "is not a rank: ranks are whole numbers")
+        values = found.cast(pl.Int64)
+    table.refuse(values, values < 0, "is not a rank: ranks start at 1")
+    if values.min() == 0:
+        _log.warning(f"{table.place(values)}: the ranks start at 0, which is read as the first place.")
+        return values.cast(pl.Int64) + 1
+    return values
+
+
+def _unnested(table: Table, frame: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Lists given as one row for each user, with the items in order, as Spark's `recommendForAllUsers` writes them."""
+    if not isinstance(frame[column].dtype, pl.List | pl.Array):
+        raise InputError(f"{table.place(frame[column])}: give a list of items, or one row for each user and item.")
+    items = frame[column].arr.to_list() if frame[column].dtype == pl.Array else frame[column]
+    nested = pl.DataFrame({"user": cells.ids(frame["user"], table), "item": items}).filter(items.list.len() > 0)
+    rows = nested.with_columns(rank=pl.int_ranges(1, pl.col("item").list.len() + 1)).explode("item", "rank")
+    if isinstance(entry := rows["item"].dtype, pl.Struct):
+        names = [field.name for field in entry.fields]
+        rows = rows.with_columns(item=pl.col("item").struct.field([*table.wanted.candidates(names, "item"), *names][0]))
+    return read_lists(rows, f"the unnested lists of {table.name}")
+
+
+def _is_leftover(values: pl.Series) -> bool:
+    """An unnamed column that is empty or numbers the rows, as trailing separators and pandas' index leave."""
+    if not values.name.startswith(("Unnamed: ", "__index_level_")):
+        return False
+    return values.null_count() == len(values) or (values.dtype.is_integer() and values.is_unique().all())
+
+
+def _with_tags_gathered(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """A log with a row for each tag given, such as MovieLens's `tags.csv`, as one row for each id."""
+    side, tags = frame.columns[0], named(frame.columns, "tag")
+    rest = [column for column in frame.columns[1:] if column not in tags]
+    is_log = len(tags) == 1 and all(is_usual(name, "user") or is_usual(name, "timestamp") for name in rest)
+    if not is_log or frame[tags[0]].dtype.is_nested() or frame[side].is_unique().all():
+        return frame
+    table.warn(f"the tags of each {side} are gathered into one row" + (f", without {listed(rest)}." if rest else "."))
+    return frame.group_by(side, maintain_order=True).agg(pl.col(tags[0]).cast(pl.String).unique().sort().str.join("|"))

@@ -1,0 +1,151 @@
+"""Open any source as a `Table`: a local file or folder by its format, or a frame that is already in memory."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+
+from evenhand.data.columns import Wanted, listed
+from evenhand.data.delimited import Text, open_delimited
+from evenhand.data.sources import File
+from evenhand.data.table import Choice, Loaded, Table, reading, selected
+from evenhand.errors import InputError
+from evenhand.limits import check_limit, check_memory
+
+_NO_OPTIONS = File("")
+_NOT_TABLES = {
+    b"\x80": "a pickle, which can run code when opened",
+    b"\x93NUMPY": "a NumPy array",
+    b"BZh9": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    b"SQLite format": "a database",
+    b"%PDF": "a PDF document",
+    b"version https://git-lfs": "a Git LFS pointer to a file that was not fetched",
+}
+
+
+def as_file(source: object) -> File | None:
+    return File(source) if isinstance(source, str | os.PathLike) else source if isinstance(source, File) else None
+
+
+def local_path(file: File) -> Path:
+    """An absolute path, which no library can take for a URL."""
+    path = Path(os.path.expanduser(file.path)).absolute()
+    if not os.fspath(file.path) or not os.path.exists(path):
+        remote = " Only local files are read: download it first." if "://" in str(file.path) else ""
+        raise InputError(f"{os.fspath(file.path) or 'A file with no name'} does not exist.{remote}")
+    return path
+
+
+def open_table(source: object, what: str, *roles: str) -> Table:
+    """`roles` are the columns that the table must have, by which its header is told from a title."""
+    file = as_file(source)
+    if file is None:
+        return _open_frame(source, what[:1].upper() + what[1:], Wanted(roles, _NO_OPTIONS))
+    name, path, wanted = os.fspath(file.path), local_path(file), Wanted(roles, file)
+    with reading(name):
+        if path.is_dir():
+            return _open_lazy(_scan_parts(name, path), name, wanted, counted=True)
+        text = Text(name, path if path.is_file() else path.read_bytes(), file.encoding)
+        with text.binary() as raw:
+            start = raw.read(32)
+        if start.startswith(b"PAR1"):
+            return _open_lazy(pl.scan_parquet(text.content, glob=False), name, wanted, counted=True)
+        if start.startswith(b"ARROW1"):
+            return _open_lazy(pl.scan_ipc(text.content, glob=False), name, wanted, counted=True)
+        if start.startswith(b"\xff\xff\xff\xff"):
+            return _open_frame(pl.read_ipc_stream(text.content), name, wanted)
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            from evenhand.data.workbooks import open_workbook
+
+            return open_workbook(name, text.content, wanted)
+        for signature, kind in _NOT_TABLES.items():
+            if start.startswith(signature):
+                raise InputError(f"{name} is {kind}. Give the table as Parquet, CSV, JSON Lines, Arrow or xlsx.")
+        with text.opened() as opened:
+            first = opened.read(1000).lstrip("\ufeff \t\n")
+        if first.startswith(('{"', '[{"')) or (first[:1] in ("{", "[") and ".json" in path.name.lower()):
+            parse = pl.read_json if first[0] == "[" else pl.read_ndjson
+            with reading(f"{name}, taken for JSON with one object to a row,"):
+                return _open_frame(parse(text.utf8(), infer_schema_length=None), name, wanted)
+        return open_delimited(text, wanted)
+
+
+def _scan_parts(name: str, folder: Path) -> pl.LazyFrame:
+    """The Parquet files in a folder as one table, with a column for each `key=value` in their paths."""
+    inside = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    parts = sorted(path for path in inside if not any(step.startswith(("_", ".")) for step in path.parts))
+    if (folder / "_delta_log").exists():
+        raise InputError(f"{name} is a Delta table, whose folder also holds deleted rows. Export it as Parquet.")
+    if not parts or {"train", "valid", "test"} & {part.stem for part in parts}:
+        raise InputError(f"{name} is a folder, and not one table in parts. Name a file in it.")
+    scans = []
+    for part in parts:
+        with (folder / part).open("rb") as raw:
+            if raw.read(4) != b"PAR1":
+                raise InputError(f"{name} is a folder, and {part} in it is not a Parquet part. Name one file.")
+        keys = (step.split("=", 1) for step in part.parent.parts if "=" in step)
+        values = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in keys}
+        scan = pl.scan_parquet(folder / part, glob=False, hive_partitioning=False)
+        columns = scan.collect_schema()
+        scans.append(scan.with_columns(**{k: pl.lit(v, pl.String) for k, v in values.items() if k not in columns}))
+        first, last = (set(scans[place].collect_schema()) for place in (0, -1))
+        if first != last:
+            raise InputError(f"{name}: {parts[0]} and {part} differ in the columns {listed(sorted(first ^ last))}.")
+    return pl.concat(scans, how="diagonal_relaxed")
+
+
+def _open_lazy(rows: pl.LazyFrame, name: str, wanted: Wanted, *, counted: bool = False) -> Table:
+    """`counted` says that the number of rows is known without reading them."""
+    columns = rows.collect_schema().names()
+
+    def fetch(chosen: Choice) -> Loaded:
+        if counted:
+            count = rows.select(pl.len()).collect().item()
+            check_limit("rows", count, name)
+            check_memory(4 * count * len(chosen), f"reading the {count:,} rows of {name}")
+        return rows.select(pl.nth(columns.index(old)).alias(new) for new, old in chosen.items()).collect(), ()
+
+    return Table(name, columns, fetch, wanted)
+
+
+def _open_frame(source: Any, name: str, wanted: Wanted) -> Table:
+    if isinstance(source, pl.DataFrame):
+        return Table(name, source.columns, lambda chosen: (selected(source, chosen), ()), wanted)
+    pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
+    if pandas is not None and isinstance(source, pandas.DataFrame):
+        return _open_pandas(source, name, wanted)
+    if sparse is not None and sparse.issparse(source):
+        pairs = source.tocoo()
+        source = pl.DataFrame({"user": pairs.row, "item": pairs.col, "rating": pairs.data}).filter(pairs.data != 0)
+    with reading(name, TypeError, ValueError):
+        if isinstance(source, pl.LazyFrame):
+            return _open_lazy(source, name, wanted)
+        records = isinstance(source, list) and bool(source) and isinstance(source[0], Mapping)
+        if records or isinstance(source, Mapping) or hasattr(source, "__arrow_c_stream__"):
+            return _open_frame(pl.DataFrame(source, infer_schema_length=None), name, wanted)
+    raise InputError(f"{name}: give a path, or a pandas, Polars or Arrow table, not a {type(source).__name__}.")
+
+
+def _open_pandas(frame: Any, name: str, wanted: Wanted) -> Table:
+    """Named levels of the index count as columns. Only the chosen columns are converted."""
+    columns = {str(level): frame.index.get_level_values(level) for level in frame.index.names if level is not None}
+    if frame.columns.has_duplicates:
+        raise InputError(f"{name}: two columns are named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    columns |= {str(label): column for label, column in frame.items()}
+
+    def converted(column: Any) -> pl.Series:
+        try:
+            return pl.Series(pl.from_pandas(column))
+        except (TypeError, ValueError, OverflowError):  # Objects of several types, such as 7 and "a7".
+            return pl.Series(pl.from_pandas(column.astype("string")))
+
+    def fetch(chosen: Choice) -> Loaded:
+        return pl.DataFrame({new: converted(columns[old]) for new, old in chosen.items()}), ()
+
+    return Table(name, list(columns), fetch, wanted)

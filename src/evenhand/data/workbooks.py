@@ -1,0 +1,54 @@
+"""Sheets of Excel and OpenDocument workbooks."""
+
+from pathlib import Path
+
+import fastexcel
+import polars as pl
+
+from evenhand.data.cells import SHEET_DIGITS
+from evenhand.data.columns import Wanted, listed, named
+from evenhand.data.headers import SAMPLE_ROWS, Rows, find_header, header_row
+from evenhand.data.table import Choice, Loaded, Table, blank_rows, reading, selected
+from evenhand.errors import InputError
+
+
+def open_workbook(name: str, content: Path | bytes, wanted: Wanted) -> Table:
+    with reading(f"{name}, taken for a workbook,", fastexcel.FastExcelError):
+        book = fastexcel.read_excel(content if isinstance(content, bytes) else content.read_bytes())
+        sheet, rows = _sheet(book, name, wanted)
+        header = find_header(rows, wanted, name)
+        body = book.load_sheet(sheet, header_row=None, skip_rows=header.start, schema_sample_rows=None).to_polars()
+    names = [*header.names, *(f"Unnamed: {place}" for place in range(len(header.names), body.width))]
+    body = pl.DataFrame([_whole(column).alias(name) for column, name in zip(body, names, strict=False)])
+
+    def fetch(chosen: Choice) -> Loaded:
+        blank = blank_rows(body)
+        return selected(body, chosen).filter(~blank), blank.arg_true().to_list()
+
+    return Table(name, names, fetch, wanted, False, header.start + 1)
+
+
+def _sheet(book: fastexcel.ExcelReader, name: str, wanted: Wanted) -> tuple[str, Rows]:
+    """The sheet that was named, or the only one that has the wanted columns, with its first rows."""
+    given = wanted.options.sheet
+    sheets = (named(book.sheet_names, given) if given else []) or book.sheet_names
+    samples = {sheet: _first_rows(book, sheet) for sheet in sheets}
+    filled = [sheet for sheet, rows in samples.items() if any(map(any, rows))] or sheets[:1]
+    headers = {sheet: rows[at] for sheet, rows in samples.items() if (at := header_row(rows, wanted)) is not None}
+    fitting = [sheet for sheet, names in headers.items() if wanted.fits(names)]
+    found = fitting if fitting and not given else filled
+    if len(found) > 1:
+        missing = f"no sheet {given!r}, but " if given else ""
+        raise InputError(f"{name} has {missing}the sheets {listed(found)}. Choose one with --sheet.")
+    return found[0], samples[found[0]]
+
+
+def _first_rows(book: fastexcel.ExcelReader, sheet: str) -> Rows:
+    cells = book.load_sheet(sheet, header_row=None, skip_rows=0, n_rows=SAMPLE_ROWS, dtypes="string").to_polars()
+    return [[(cell or "").strip() for cell in row] for row in cells.rows()]
+
+
+def _whole(column: pl.Series) -> pl.Series:
+    """A sheet has only floats. Those that it holds exactly and that are whole become integers."""
+    exact = column.dtype.is_float() and ((column % 1 == 0) & (column.abs() < 10**SHEET_DIGITS)).all()
+    return column.cast(pl.Int64) if exact else column
