@@ -68,6 +68,7 @@ FORMS = {
     "gzip": gzip.compress(TEXT.encode()),
     "gzip with ::": gzip.compress(BODY.replace(",", "::").encode()),
     "json lines": "\ufeff" + RAW.write_ndjson().replace("\n", "\r\n\r\n"),
+    "json lines, plain": RAW.write_ndjson(),
     "json lines, gzip": gzip.compress(RAW.write_ndjson().encode()),
     "json": RAW.write_json(),
     "arrow": RAW.write_ipc(None).getvalue(),
@@ -153,6 +154,7 @@ FAULTS = [
     (FORMS["parquet"][:-20], "cannot be read"),
     (FORMS["arrow"][:-20], "cannot be read"),
     ('{"user": 1, "item": 2}\n{"user": 1,', "JSON"),
+    ('{"user": 1, "item": 2}\n{"user": 1, "item": NaN}', "row 2.*NaN is not a finite number"),
     (b"PK\x03\x04 and no more", "workbook"),
     (b"\x80\x04K\x01.", "pickle"),
 ]

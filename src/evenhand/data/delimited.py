@@ -157,18 +157,18 @@ class _Body:
 
     def load(self, rows: pl.LazyFrame, chosen: Choice) -> Loaded:
         """Columns of plain numbers become numbers batch by batch, so that a large file is never held as text."""
-        plain = {name for name in chosen if name in _WHOLE + _DECIMAL}
+        plain = [name for name in chosen if name in _WHOLE + _DECIMAL]
         while True:
             parts: list[pl.DataFrame] = []
             left_out: list[int] = []
-            for batch in self._batches(rows, left_out):
-                part = selected(batch, chosen)
-                numbers = {name: found for name in plain if (found := _plain_numbers(part[name])) is not None}
-                start_again = bool(parts) and len(numbers) < len(plain)
-                plain = set(numbers)
+            cells = {name: pl.nth(self.header.names.index(chosen[name])) for name in plain}
+            numbers = {_UNIT + name: _plain_number(cell, whole=name in _WHOLE) for name, cell in cells.items()}
+            for batch in self._batches(rows.with_columns(**numbers), left_out):
+                held = [name for name in plain if batch[_UNIT + name].count() == batch[chosen[name]].count()]
+                start_again, plain = bool(parts) and held != plain, held
                 if start_again:
                     break
-                parts.append(part.with_columns(numbers.values()))
+                parts.append(selected(batch, {**chosen, **{name: _UNIT + name for name in plain}}))
             else:
                 return pl.concat(parts) if parts else pl.DataFrame(schema=dict.fromkeys(chosen, pl.String)), left_out
 
@@ -229,10 +229,8 @@ class _Body:
         )
 
 
-def _plain_numbers(cells: pl.Series) -> pl.Series | None:
-    """The cells as numbers, if that loses nothing of their spelling that matters."""
-    whole = cells.name in _WHOLE
-    numbers = cells.cast(pl.Int64 if whole else pl.Float64, strict=False)
-    if numbers.null_count() > cells.null_count() or (whole and not ((cells >= "1") | (cells == "0")).all()):
-        return None
-    return numbers
+def _plain_number(cell: pl.Expr, *, whole: bool) -> pl.Expr:
+    """Null unless the number loses nothing that matters. Signs and leading zeros sort below "1"."""
+    if whole:
+        return pl.when((cell >= "1") | (cell == "0")).then(cell.cast(pl.Int64, strict=False))
+    return cell.cast(pl.Float64, strict=False)

@@ -1,5 +1,6 @@
 """Open any source as a `Table`: a local file or folder by its format, or a frame that is already in memory."""
 
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -70,10 +71,30 @@ def open_table(source: object, what: str, *roles: str) -> Table:
         with text.opened() as opened:
             first = opened.read(1000).lstrip("\ufeff \t\n")
         if first.startswith(('{"', '[{"')) or (first[:1] in ("{", "[") and ".json" in path.name.lower()):
-            parse = pl.read_json if first[0] == "[" else pl.read_ndjson
-            with reading(f"{name}, taken for JSON with one object to a row,"):
-                return _open_frame(parse(text.utf8(), infer_schema_length=None), name, wanted)
+            if first[0] == "[":
+                return _open_frame(pl.read_json(text.utf8(), infer_schema_length=None), name, wanted)
+            return _open_json_lines(text, wanted, recode=start[:1] != b"{" or file.encoding is not None)
         return open_delimited(text, wanted)
+
+
+def _open_json_lines(text: Text, wanted: Wanted, *, recode: bool) -> Table:
+    try:
+        with text.binary() as raw:  # By its path, Polars would take the file's name for a pattern.
+            rows = pl.scan_ndjson(text.utf8() if recode else raw, infer_schema_length=None)
+        return _open_lazy(rows, text.name, wanted)
+    except pl.exceptions.PolarsError:
+        with text.opened() as lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    json.loads(line.lstrip("\ufeff").strip() or "{}", parse_constant=_refuse_constant)
+                except ValueError as error:
+                    cause = getattr(error, "msg", error)
+                    raise InputError(f"{text.name}, row {number:,} is not one JSON object: {cause}.") from error
+        raise
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a finite number")
 
 
 def _scan_parts(name: str, folder: Path) -> pl.LazyFrame:

@@ -1,4 +1,4 @@
-"""The MovieLens user and film tables, which are published without headers (Harper and Konstan 2015)."""
+"""The MovieLens files that are published without headers (Harper and Konstan 2015)."""
 
 import polars as pl
 
@@ -7,8 +7,11 @@ _GENRES = (
     *("Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War", "Western"),
 )
 _FLAGGED_FILMS = ["item", "title", "release_date", "video_release_date", "imdb_url", *_GENRES]
+_RATINGS = ["user", "item", "rating", "timestamp"]
 
 LAYOUTS = {
+    "u.data": ("\t", _RATINGS),
+    "ratings.dat": ("::", _RATINGS),
     "u.user": ("|", ["user", "age", "gender", "occupation", "zip_code"]),
     "u.item": ("|", _FLAGGED_FILMS),
     "users.dat": ("::", ["user", "gender", "age", "occupation", "zip_code"]),

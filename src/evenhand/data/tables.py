@@ -111,6 +111,8 @@ def read_side_table(source: Source, side: str, what: str | None = None) -> pl.Da
 
 def read_ids(source: Any, side: str, what: str | None = None) -> pl.Series:
     """The distinct ids, in their first order, of a table's `side` column or of a plain list, Series or array."""
+    if type(source) is list and len(source) == 1 and type(one := source[0]) in (int, str) and one != "":
+        return _series(source, side, "")  # One request of a service, which needs none of the checks below.
     what = what or f"the {side}s"
     is_table = as_file(source) or isinstance(source, Mapping | pl.LazyFrame) or hasattr(source, "columns")
     if not is_table and isinstance(source, Iterable):
