@@ -1,0 +1,40 @@
+"""Measure and repair unfairness in recommenders, within an accuracy budget.
+
+Names are imported when first used, so that the command line starts at once.
+"""
+
+from typing import Any
+
+from evenhand.registry import METHODS, resolve
+
+_ADDRESSES = {
+    address.split(":")[1]: address
+    for address in (
+        "evenhand.errors:InputError",
+        "evenhand.data.sources:File",
+        "evenhand.data.splits:Split",
+        "evenhand.data.splits:split",
+        "evenhand.data.splits:sample_candidates",
+        "evenhand.data.synthetic:marketplace",
+        "evenhand.auditing.audit:audit",
+        "evenhand.auditing.result:Audit",
+        "evenhand.models.model:Model",
+        "evenhand.models.model:load",
+        "evenhand.models.imported:import_model",
+        "evenhand.repairs.update:update",
+        "evenhand.studies.run:run",
+        *METHODS.values(),
+    )
+}
+__all__ = list(_ADDRESSES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ADDRESSES:
+        raise AttributeError(f"module 'evenhand' has no attribute {name!r}")
+    globals()[name] = resolve(_ADDRESSES[name])
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evenhand.errors import InputError
+from evenhand.registry import method_class
 from evenhand.storage import stored
 
 
@@ -16,6 +17,10 @@ class Recipe:
 
     method: str
     settings: dict[str, Any]
+
+    def build(self) -> Any:
+        """The method with these settings."""
+        return method_class(self.method)(**self.settings)
 
 
 class Method(BaseModel):

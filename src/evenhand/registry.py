@@ -43,6 +43,7 @@ REPAIRS = {
 }
 
 METHODS = MODELS | REPAIRS
+_FITTED_BY = METHODS | {"import": "evenhand.models.imported:Imported"}
 
 
 def resolve(address: str) -> Any:
@@ -51,7 +52,7 @@ def resolve(address: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def method_class(name: str, among: dict[str, str] = METHODS) -> Any:
+def method_class(name: str, among: dict[str, str] = _FITTED_BY) -> Any:
     """The class of the method of that name."""
     if name.lower() not in among:
         raise InputError(f"There is no method {name!r} here. Choose from: {', '.join(among)}.")

@@ -1,5 +1,6 @@
 """A fitted model: what it knows, how it scores, and how it came to be."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,8 +16,8 @@ from evenhand.data.sources import Source
 from evenhand.data.tables import read_ids
 from evenhand.errors import InputError
 from evenhand.method import Recipe
-from evenhand.ranking.engine import Policy, Ranked, Request, check_k, top_k
-from evenhand.ranking.scorers import Scorer
+from evenhand.ranking.engine import Policy, Ranked, Request, check_k, rank
+from evenhand.ranking.scorers import FactorScorer, Scorer
 
 
 @storage.stored("trial")
@@ -76,9 +77,14 @@ class Model:
         """The names of the trainer and of each repair, in order."""
         return [*(self.repair.base.methods if self.repair else []), self.recipe.method]
 
+    @property
+    def root(self) -> "Model":
+        """The model before any repair."""
+        return self.repair.base.root if self.repair else self
+
     def rank(self, request: Request) -> Ranked:
         """Lists in codes."""
-        return top_k(self.scorer, request) if self.policy is None else self.policy.rank(self.scorer, self.data, request)
+        return rank(self.scorer, self.policy, self.data, request)
 
     def recommend(
         self,
@@ -103,9 +109,27 @@ class Model:
             None if pool is None else data.pool(pool),
             None if candidates is None else data.known_pairs(candidates, "the candidates", warn=True),
         )
+        if request.pool is not None:
+            self.require_scores(request.pool)
         if self.policy is not None and len(request.users) < len(data.users):
             self._require_independent_lists()
         return self.labelled(self.rank(request))
+
+    def require_scores(self, pool: Codes) -> None:
+        """Say so where the model has learned nothing of a pool's items, as their order would be arbitrary."""
+        root = self.root
+        if not isinstance(root.scorer, FactorScorer) or root.recipe.method == "popular":
+            return
+        blank = np.count_nonzero(~root.scorer.item_factors[pool].any(axis=1) & (self.data.item_counts[pool] == 0))
+        if blank and blank == len(pool):
+            raise InputError(
+                f"This {root.recipe.method} model cannot score the pool: its items have no interactions, and the model "
+                "has no content or factors for them. Train a content model, such as content-knn, with --items."
+            )
+        if blank:
+            logging.getLogger("evenhand").warning(
+                f"The model knows nothing of {blank:,} of the pool's {len(pool):,} items; their base score is 0."
+            )
 
     def labelled(self, ranked: Ranked) -> pl.DataFrame:
         """Lists in the ids that came in."""

@@ -66,6 +66,11 @@ class Policy(ABC):
     def rank(self, scorer: Scorer, data: Dataset, request: Request) -> Ranked: ...
 
 
+def rank(scorer: Scorer, policy: Policy | None, data: Dataset, request: Request) -> Ranked:
+    """Lists by the policy where there is one, else in score order."""
+    return top_k(scorer, request) if policy is None else policy.rank(scorer, data, request)
+
+
 def check_k(k: int) -> None:
     if not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"A list's length must be a whole number of at least 1, not {k!r}.")
@@ -155,7 +160,9 @@ def _offer_pairs(
 
 
 @kernel
-def _offer_block(users: Codes, items: Codes, block: Floats, seen_indptr: Array, seen_items: Array, heaps: Array) -> None:
+def _offer_block(
+    users: Codes, items: Codes, block: Floats, seen_indptr: Array, seen_items: Array, heaps: Array
+) -> None:
     for row, user in enumerate(users):
         worst = score_of(heaps[row, 0])
         for column, item in enumerate(items):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats
+from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.pairs import positions, row_codes
 from evenhand.errors import InputError
 from evenhand.limits import check_limit
@@ -59,9 +59,22 @@ def _or_ones(scale: Array | None, length: int) -> Floats:
     return np.ones(length, np.float32) if scale is None else scale.astype(np.float32)
 
 
+class Embeddings(Scorer):
+    """A scorer that is a function of one vector for the user and one for the item."""
+
+    @property
+    @abstractmethod
+    def vectors(self) -> tuple[Floats, Floats]:
+        """The users' and the items'."""
+
+    @abstractmethod
+    def with_vectors(self, users: Floats, items: Floats) -> "Embeddings":
+        """The same function, of other users and items."""
+
+
 @stored("factors")
 @dataclass(frozen=True, eq=False)
-class FactorScorer(Scorer):
+class FactorScorer(Embeddings):
     """The dot product of a user's vector and an item's."""
 
     user_factors: Floats
@@ -82,6 +95,18 @@ class FactorScorer(Scorer):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.user_factors), len(self.item_factors)
+
+    @property
+    def vectors(self) -> tuple[Floats, Floats]:
+        return self.user_factors, self.item_factors
+
+    def with_vectors(self, users: Floats, items: Floats) -> "FactorScorer":
+        return FactorScorer(users, items)
+
+    @cached_property
+    def item_gram(self) -> Doubles:
+        """The sum over items of each pair of dimensions' product."""
+        return (self.item_factors.T @ self.item_factors).astype(np.float64)
 
     @cached_property
     def index(self) -> ItemIndex:

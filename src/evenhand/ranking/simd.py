@@ -45,7 +45,9 @@ def above_cuts(_context: Any, users: Any, rows: Any, panels: Any, panel: Any, cu
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        user_array, panel_array = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in (0, 2))
+        user_array, panel_array = (
+            context.make_array(signature.args[n])(context, builder, arguments[n]) for n in (0, 2)
+        )
         words = builder.extract_value(user_array.shape, 1)
         starts = [
             builder.gep(user_array.data, [builder.mul(row, words)])

@@ -1,0 +1,107 @@
+"""Audit lists from any system, given as tables."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from evenhand.auditing.grader import Grader
+from evenhand.auditing.lists import list_matrix
+from evenhand.auditing.requirements import check_form
+from evenhand.auditing.result import Audit
+from evenhand.data.dataset import Dataset, each
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import code_pairs, union
+from evenhand.data.sources import Source
+from evenhand.data.tables import read_ids, read_lists, read_pairs
+from evenhand.errors import InputError
+
+
+def audit(
+    lists: Source,
+    *,
+    train: Source,
+    test: Source,
+    k: int = 10,
+    exclude: Source | Sequence[Source] | None = None,
+    pool: Source | None = None,
+    candidates: Source | None = None,
+    mdg_depth: int | None = None,
+    users: Source | None = None,
+    items: Source | None = None,
+    user_group: str | None = None,
+    item_group: str | None = None,
+    require: str | Sequence[str] = (),
+    mdg_shares: Sequence[float] = (),
+    references: bool = True,
+) -> Audit:
+    """Measure the accuracy and fairness of `lists` (`user, item` and `rank` or `score`), with 95% intervals.
+
+    `exclude`, `pool` and `candidates` say what the lists were allowed to hold. The groups are columns of the `users`
+    and `items` tables, or else the top 5% by training count and the rest. `mdg_shares` adds MDG ends beyond the
+    standard three, and `references=False` leaves out the Optimal and Random rankers.
+    """
+    requirements = [require] if isinstance(require, str) else require
+    for requirement in requirements:
+        check_form(requirement)
+    if not all(0 < share <= 1 for share in mdg_shares):
+        raise InputError(f"Each of mdg_shares must be above 0 and at most 1, not {list(mdg_shares)}.")
+    listed, tested = read_lists(lists), read_pairs(test, what="the test data")
+    excluded = [read_pairs(source, what="the excluded pairs") for source in each(exclude)]
+    pooled = [] if pool is None else [read_ids(pool, "item")]
+    others = [tested, *excluded, listed]
+    data = Dataset.read(
+        read_pairs(train, what="the training data"),
+        users=users,
+        items=items,
+        user_group=user_group,
+        item_group=item_group,
+        more_users=[table["user"] for table in others],
+        more_items=[*(table["item"] for table in others), *pooled],
+    )
+    grader = Grader.of(
+        data,
+        code_pairs(tested, data.users, data.items),
+        k=k,
+        mdg_depth=mdg_depth,
+        seen=union(data.train, *(code_pairs(table, data.users, data.items) for table in excluded)),
+        pool=data.pool(pooled[0]) if pooled else None,
+        candidates=None if candidates is None else data.known_pairs(candidates, "the candidates"),
+    )
+    matrix = list_matrix(listed, data.users, data.items, grader.request.k)
+    result = grader.audit(matrix, references=references, mdg_shares=mdg_shares)
+    _require_matching_ids(result, grader, listed, tested, pooled)
+    result = replace(result, notes=[*result.notes, *_remarks(result, grader, matrix.shape[1])])
+    for note in result.notes:
+        logging.getLogger("evenhand").warning(note)
+    return result.require(*requirements)
+
+
+def _require_matching_ids(
+    result: Audit, grader: Grader, listed: pl.DataFrame, tested: pl.DataFrame, pooled: list[pl.Series]
+) -> None:
+    """Refuse tables whose ids have nothing in common, where the result would be a silent zero."""
+    counts, data = result.counts, grader.data
+    if pooled and not counts["test_pairs"]:
+        Ids.of(pooled[0]).require_overlap(tested["item"], "the test data", "the pool")
+    if counts["graded_users"] == counts["graded_users_without_list"] and len(tested):
+        Ids.of(tested["user"]).require_overlap(listed["user"], "the lists", "the test data")
+    if not result["hit_rate"] and counts["slots"]:
+        trained_on = data.items.take(np.flatnonzero(data.item_counts))
+        Ids.of(tested["item"], trained_on, *pooled).require_overlap(listed["item"], "the lists", "the other tables")
+        # Unless a pool or an items table vouches for new items, test items that no other table has are misspelt.
+        if not pooled and data.item_table is None and tested["item"].n_unique() > grader.catalogue.k:
+            Ids.of(trained_on, listed["item"]).require_overlap(tested["item"], "the test data", "the other tables")
+
+
+def _remarks(result: Audit, grader: Grader, longest: int) -> list[str]:
+    remarks, data = [], grader.data
+    if result.counts["slots"] and longest < min(grader.request.k, result.counts["items"]):
+        remarks.append(f"The longest list has {longest:,} items; the metrics look {grader.request.k:,} deep.")
+    if grader.graded.any() and not data.user_counts[grader.graded].any():
+        remarks.append("No graded user is in the training data. Check that both spell user ids the same way.")
+    if result["new_share"] == 1 and grader.request.pool is None:
+        remarks.append("No listed item is in the training data. If they are new items, give them as --pool.")
+    return remarks

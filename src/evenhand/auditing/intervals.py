@@ -1,0 +1,47 @@
+"""95% intervals by the delete-a-group jackknife: each metric again without each bucket of users in turn.
+
+Unlike the bootstrap it repeats no user, so it does not bias coverage, Gini and the lowest MDGs.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from evenhand.arrays import Doubles
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval. Where one is None, `reason` says why."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+
+    @property
+    def excludes_zero(self) -> bool:
+        """For a signed gap or a difference: whether it is real, as far as this data can tell."""
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
+
+    def to_dict(self) -> dict[str, float | str | None]:
+        reason = {} if self.reason is None else {"reason": self.reason}
+        return {"value": self.value, "low": self.low, "high": self.high, **reason}
+
+
+def margin(replicates: Doubles) -> Doubles:
+    """Half the interval's width, from a row for each bucket left out. NaN where any replicate is."""
+    n = len(replicates)
+    if n < 2:
+        return np.full(replicates.shape[1:], np.nan)
+    half: Doubles = stdtrit(n - 1, 0.975) * np.sqrt(n - 1) * replicates.std(axis=0)
+    return half
+
+
+def estimate(value: float, half: float, bounds: tuple[float, float], why_undefined: str) -> Estimate:
+    if np.isnan(value):
+        return Estimate(None, reason=why_undefined)
+    if np.isnan(half):
+        return Estimate(float(value), reason="Too few users for an interval.")
+    return Estimate(float(value), float(max(value - half, bounds[0])), float(min(value + half, bounds[1])))

@@ -1,0 +1,37 @@
+"""Requirements such as `gini<=0.8` or `ndcg.low>=0.25`: a gate for a team's CI."""
+
+import operator
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from evenhand.auditing.intervals import Estimate
+from evenhand.errors import InputError
+
+_FORM = re.compile(r"(.+?)(?:\.(value|low|high))?(<=|>=|<|>)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(%?)")
+_TESTS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    requirement: str
+    metric: str
+    measured: float | None
+    passed: bool
+    """False where the metric is undefined."""
+
+
+def check_form(requirement: str) -> re.Match[str]:
+    match = _FORM.fullmatch("".join(requirement.lower().split()))
+    if match is None:
+        raise InputError(f"Cannot read the requirement {requirement!r}. Write it like 'gini<=0.8' or 'ndcg.low>=0.25'.")
+    return match
+
+
+def judge(requirement: str, metrics: Mapping[str, Estimate]) -> Verdict:
+    name, part, sign, number, percent = check_form(requirement).groups()
+    if name not in metrics:
+        raise InputError(f"The requirement {requirement!r} names no metric. Choose from: {', '.join(metrics)}.")
+    measured = getattr(metrics[name], part or "value")
+    bound = float(number) / (100 if percent else 1)
+    return Verdict(requirement, name, measured, measured is not None and _TESTS[sign](measured, bound))

@@ -1,0 +1,85 @@
+"""The commands, and how errors and notes reach the terminal."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from evenhand.errors import InputError
+from evenhand.registry import resolve
+
+COMMANDS = {
+    "demo": "evenhand.cli.run:demo",
+    "run": "evenhand.cli.run:run",
+    "split": "evenhand.cli.prepare:split",
+    "train": "evenhand.cli.prepare:train",
+    "import": "evenhand.cli.prepare:import_model",
+    "repair": "evenhand.cli.repair:repair",
+    "recommend": "evenhand.cli.recommend:recommend",
+    "audit": "evenhand.cli.audit:audit",
+    "update": "evenhand.cli.repair:update",
+}
+REPRODUCTIONS: dict[str, str] = {}
+
+
+class _Notes(logging.Handler):
+    """Each distinct note once, on standard error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (note := record.getMessage()) not in self._said:
+            self._said.add(note)
+            print(f"Note: {note}", file=sys.stderr)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"evenhand {version('evenhand')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Measure and repair unfairness in recommenders, within an accuracy budget. Start with `evenhand demo`."""
+
+
+def _group(commands: dict[str, str]) -> typer.Typer:
+    group = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    for name, address in commands.items():
+        group.command(name)(resolve(address))
+    return group
+
+
+def build() -> typer.Typer:
+    app = _group(COMMANDS)
+    app.callback()(_options)
+    app.add_typer(_group(REPRODUCTIONS), name="reproduce", help="Repeat a publication's experiments.")
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, 1 when a requirement failed, and 2 for bad input."""
+    logger, notes = logging.getLogger("evenhand"), _Notes()
+    level = logger.level
+    logger.addHandler(notes)
+    logger.setLevel(logging.INFO)
+    try:
+        build()(arguments, prog_name="evenhand")
+    except (InputError, OSError, MemoryError) as error:
+        print(f"Error: {error or 'out of memory'}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        logger.removeHandler(notes)
+        logger.setLevel(level)

@@ -1,0 +1,89 @@
+"""`split`, `train` and `import`: from a log to a base model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import evenhand as eh
+from evenhand.cli import options
+from evenhand.cli.options import Files, reads_files
+from evenhand.cli.show import check_output, saved
+from evenhand.registry import MODELS
+
+
+@reads_files
+def split(
+    files: Files,
+    interactions: options.Log,
+    out: options.OutFolder,
+    by: options.By = "random",
+    valid_share: Annotated[float, Option(help="The share for validation.")] = 0.1,
+    test_share: Annotated[float, Option(help="The share for testing.")] = 0.1,
+    min_rating: options.MinRating = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Split a log into train.parquet, valid.parquet and test.parquet."""
+    parts = eh.split(files(interactions), by, valid=valid_share, test=test_share, min_rating=min_rating, seed=seed)
+    parts.save(out)
+    print(
+        f"Wrote {out}: {len(parts.train):,} training, {len(parts.valid):,} validation and {len(parts.test):,} test rows."
+    )
+
+
+@reads_files
+def train(
+    files: Files,
+    method: Annotated[str, Argument(help=f"One of: {', '.join(MODELS)}.")],
+    train: options.Train,
+    out: options.OutModel,
+    valid: Annotated[Path | None, Option(help="Held-out interactions, to choose settings and epochs on.")] = None,
+    users: options.Users = None,
+    items: options.Items = None,
+    user_group: options.UserGroup = None,
+    item_group: options.ItemGroup = None,
+    content: options.Content = None,
+    settings: options.Settings = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Train a model."""
+    trainer = options.method(method, MODELS, settings, seed=seed)
+    check_output(out)
+    model = trainer.fit(
+        files(train),
+        files(valid),
+        users=files(users),
+        items=files(items),
+        user_group=user_group,
+        item_group=item_group,
+        content=options.columns(content),
+    )
+    saved(model, out)
+
+
+@reads_files
+def import_model(
+    files: Files,
+    train: options.Train,
+    out: options.OutModel,
+    user_factors: Annotated[Path | None, Option(help="A table of user, factors; or .npy, or implicit's .npz.")] = None,
+    item_factors: Annotated[Path | None, Option(help="The same for items.")] = None,
+    scores: Annotated[Path | None, Option(help="A table of user, item, score, in place of factors.")] = None,
+    users: options.Users = None,
+    items: options.Items = None,
+    user_group: options.UserGroup = None,
+    item_group: options.ItemGroup = None,
+) -> None:
+    """Make a model of another system's factors or scores."""
+    check_output(out)
+    model = eh.import_model(
+        train=files(train),
+        user_factors=files(user_factors),
+        item_factors=files(item_factors),
+        scores=files(scores),
+        users=files(users),
+        items=files(items),
+        user_group=user_group,
+        item_group=item_group,
+    )
+    saved(model, out)

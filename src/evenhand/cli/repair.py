@@ -1,0 +1,75 @@
+"""`repair` and `update`: from one stored model to another."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import evenhand as eh
+from evenhand.cli import options
+from evenhand.cli.options import Files, reads_files
+from evenhand.cli.show import check_output, saved, show_curve
+from evenhand.registry import REPAIRS
+
+
+@reads_files
+def repair(
+    files: Files,
+    method: Annotated[str, Argument(help=f"One of: {', '.join(REPAIRS)}.")],
+    model: options.StoredModel,
+    out: options.OutModel,
+    valid: Annotated[Path | None, Option(help="Held-out interactions, to measure the cost on.")] = None,
+    pool: options.Pool = None,
+    k: options.K = 10,
+    mdg_depth: options.MdgDepth = None,
+    max_loss: options.MaxLoss = None,
+    strength: options.Strength = None,
+    users: options.Users = None,
+    items: options.Items = None,
+    user_group: options.UserGroup = None,
+    item_group: options.ItemGroup = None,
+    settings: options.Settings = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Make a model fairer, within an accuracy budget."""
+    chosen = options.method(method, REPAIRS, settings, max_loss=max_loss, strength=strength, seed=seed)
+    check_output(out)
+    repaired = chosen.fit(
+        eh.load(model),
+        files(valid),
+        pool=files(pool),
+        k=k,
+        mdg_depth=mdg_depth,
+        users=files(users),
+        items=files(items),
+        user_group=user_group,
+        item_group=item_group,
+    )
+    show_curve(repaired.repair)
+    saved(repaired, out)
+
+
+@reads_files
+def update(
+    files: Files,
+    model: options.StoredModel,
+    out: options.OutModel,
+    interactions: Annotated[Path | None, Option(help="Later interactions.")] = None,
+    users: options.Users = None,
+    items: options.Items = None,
+    user_factors: Annotated[Path | None, Option(help="Later users' factors, for an imported model.")] = None,
+    item_factors: Annotated[Path | None, Option(help="Later items' factors, for an imported model.")] = None,
+    pool: options.Pool = None,
+) -> None:
+    """Give a model later items, users or interactions, and refresh its repair."""
+    check_output(out)
+    updated = eh.update(
+        eh.load(model),
+        interactions=files(interactions),
+        users=files(users),
+        items=files(items),
+        user_factors=files(user_factors),
+        item_factors=files(item_factors),
+        pool=files(pool),
+    )
+    saved(updated, out)

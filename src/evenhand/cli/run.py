@@ -1,0 +1,77 @@
+"""`run` and `demo`: the whole job in one command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import evenhand as eh
+from evenhand.cli import options
+from evenhand.cli.options import Files, reads_files
+from evenhand.cli.show import gate, show_run
+from evenhand.errors import InputError
+from evenhand.registry import MODELS, REPAIRS
+
+
+@reads_files
+def run(
+    files: Files,
+    interactions: Annotated[Path, Argument(help="A table of user, item[, rating][, timestamp], or a split's folder.")],
+    out: options.OutFolder,
+    users: options.Users = None,
+    items: options.Items = None,
+    by: options.By = "random",
+    model: Annotated[
+        str | None, Option(help="A method or, with a split, a stored model. Default: als; for new items, content-knn.")
+    ] = None,
+    repair: Annotated[str, Option(help=f"One of: {', '.join(REPAIRS)}.")] = "head-penalty",
+    max_loss: options.MaxLoss = None,
+    strength: options.Strength = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A setting of the repair, or model.NAME=VALUE. Repeatable."),
+    ] = None,
+    k: options.K = 10,
+    mdg_depth: options.MdgDepth = None,
+    user_group: options.UserGroup = None,
+    item_group: options.ItemGroup = None,
+    content: options.Content = None,
+    min_rating: options.MinRating = None,
+    require: options.Require = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Split, train, audit, repair within a budget and audit again; write the report, the lists and a model to ship."""
+    for_model = [text.removeprefix("model.") for text in settings or [] if text.startswith("model.")]
+    for_repair = [text for text in settings or [] if not text.startswith("model.")]
+    if for_model and model is None:
+        raise InputError("Name the --model whose settings you are giving.")
+    result = eh.run(
+        files(interactions),
+        users=files(users),
+        items=files(items),
+        by=by,
+        model=options.method(model, MODELS, for_model, seed=seed) if model and for_model else model,
+        repair=options.method(repair, REPAIRS, for_repair, max_loss=max_loss, strength=strength, seed=seed),
+        k=k,
+        mdg_depth=mdg_depth,
+        user_group=user_group,
+        item_group=item_group,
+        content=options.columns(content),
+        min_rating=min_rating,
+        require=require or [],
+        seed=seed,
+        out=out,
+    )
+    show_run(result, out)
+    gate(result.repaired)
+
+
+def demo(out: options.OutFolder = Path("out"), seed: options.Seed = 0) -> None:
+    """The whole job on a built-in, synthetic marketplace: for its catalogue, then for new items."""
+    market = eh.marketplace(seed=seed)
+    shared = {"users": market.users, "items": market.items, "seed": seed, "title": "Synthetic marketplace"}
+    print(f"A synthetic marketplace: {len(market.users):,} users and {len(market.items):,} items.\n\nThe catalogue")
+    show_run(eh.run(market.interactions, **shared, out=out), out)
+    print("\nNew items, scored by their content")
+    folder = out / "new-items"
+    show_run(eh.run(market.interactions, by="new-items", content=["category", "tags"], **shared, out=folder), folder)

@@ -1,0 +1,127 @@
+"""Another system's factors or scores, as a model."""
+
+import logging
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Floats
+from evenhand.data.dataset import Dataset
+from evenhand.data.growth import Growth
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import code_pairs
+from evenhand.data.sources import Source
+from evenhand.data.tables import read_factors, read_scores
+from evenhand.errors import InputError
+from evenhand.models.fold_in import fold_in_weights, folded_in
+from evenhand.models.model import Model
+from evenhand.models.trainer import Trainer
+from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+
+_log = logging.getLogger("evenhand")
+
+
+class Imported(Trainer):
+    name: ClassVar[str] = "import"
+    purpose: ClassVar[str] = "Factors or scores from another system."
+    source: ClassVar[str] = "The caller"
+
+    def learn(self, data: Dataset, valid: csr_array | None) -> Model:
+        raise InputError("An imported model cannot be trained again here. Import its new factors or scores.")
+
+    def extend(self, model: Model, growth: Growth) -> Model:
+        if isinstance(model.scorer, TableScorer):
+            if growth.vectors:
+                raise InputError("This model was imported as scores, so it cannot take factors.")
+            return self.model(growth.after, TableScorer(growth.carry_pairs(model.scorer.scores)))
+        scorer = super().extend(model, growth).scorer
+        assert isinstance(scorer, FactorScorer)
+        for side, (ids, vectors) in growth.vectors.items():
+            factors = scorer.vectors[side == "item"]
+            if vectors.shape[1] != factors.shape[1]:
+                raise InputError(
+                    f"The {side} factors have {vectors.shape[1]} dimensions; the model, {factors.shape[1]}."
+                )
+            factors[(growth.after.items if side == "item" else growth.after.users).codes(ids)] = vectors
+        return self.model(growth.after, FactorScorer(*scorer.vectors))
+
+
+def import_model(
+    *,
+    train: Source,
+    user_factors: Any = None,
+    item_factors: Any = None,
+    scores: Source | None = None,
+    users: Source | None = None,
+    items: Source | None = None,
+    user_group: str | None = None,
+    item_group: str | None = None,
+) -> Model:
+    """A model from both sides' factors, or from a table of scores, and the interactions that it was trained on.
+
+    With factors, a user who has none is folded in from their history, and an item that has none scores 0. With
+    scores, only the scored pairs are ever ranked.
+    """
+    if (scores is None) == (user_factors is None) or (user_factors is None) != (item_factors is None):
+        raise InputError("Give either both --user-factors and --item-factors, or --scores.")
+    if scores is None:
+        (user_ids, user_vectors), (item_ids, item_vectors) = (
+            read_factors(user_factors, "user"),
+            read_factors(item_factors, "item"),
+        )
+    else:
+        table = read_scores(scores)
+        user_ids, item_ids = table["user"], table["item"]
+    data = Dataset.read(
+        train,
+        users=users,
+        items=items,
+        user_group=user_group,
+        item_group=item_group,
+        more_users=[user_ids],
+        more_items=[item_ids],
+    )
+    _check_overlap(data, user_ids, item_ids, "the factors" if scores is None else "the scores")
+    scorer: Scorer
+    if scores is None:
+        scorer = FactorScorer(_placed(data.users, user_ids, user_vectors), _placed(data.items, item_ids, item_vectors))
+        _fill_gaps(scorer, data, user_ids, item_ids)
+    else:
+        scorer = TableScorer(code_pairs(table, data.users, data.items, "score"))
+    return Model(data.anonymous(), scorer, Imported().recipe)
+
+
+def _check_overlap(data: Dataset, user_ids: pl.Series, item_ids: pl.Series, what: str) -> None:
+    """New items alone, or other users alone, are fine; neither side matching is a mistake."""
+    users, items = (
+        Ids(ids.take(np.flatnonzero(counts)))
+        for ids, counts in ((data.users, data.user_counts), (data.items, data.item_counts))
+    )
+    if not (items.codes(item_ids) >= 0).any():
+        users.require_overlap(user_ids, what, "the training data")
+        _log.warning(f"No item of {what} is in the training data, so all of them count as new.")
+    elif not (users.codes(user_ids) >= 0).any():
+        _log.warning(f"No user of {what} is in the training data, so nothing counts as seen by them.")
+
+
+def _placed(ids: Ids, given: pl.Series, vectors: Floats) -> Floats:
+    placed = np.zeros((len(ids), vectors.shape[1]), np.float32)
+    placed[ids.codes(given)] = vectors
+    return placed
+
+
+def _fill_gaps(scorer: FactorScorer, data: Dataset, user_ids: pl.Series, item_ids: pl.Series) -> None:
+    users, items = scorer.vectors
+    if len(item_ids) < len(items):
+        _log.warning(f"{len(items) - len(item_ids):,} of {len(items):,} items have no factors; they score 0.")
+    given = data.users.codes(user_ids)
+    missing = np.setdiff1d(np.arange(len(users)), given)
+    if len(missing):
+        _log.warning(
+            f"{len(missing):,} of {len(users):,} users have no factors; they get some from their history, "
+            "or the average user's."
+        )
+        users[missing] = folded_in(fold_in_weights(users, data.train, items), data.train[missing], items)
+        users[missing[~users[missing].any(axis=1)]] = users[given].mean(axis=0)

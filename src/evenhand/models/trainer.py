@@ -1,0 +1,78 @@
+"""What every model's method shares: reading the tables, and taking later users and items."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Floats
+from evenhand.data.dataset import Dataset
+from evenhand.data.growth import Growth
+from evenhand.data.sources import Source
+from evenhand.errors import InputError
+from evenhand.method import Method
+from evenhand.models.fold_in import average_for_blank, fold_in_weights, folded_in
+from evenhand.models.model import Model
+from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
+
+
+class Trainer(Method):
+    def fit(
+        self,
+        train: Source,
+        valid: Source | None = None,
+        *,
+        users: Source | None = None,
+        items: Source | None = None,
+        user_group: str | None = None,
+        item_group: str | None = None,
+        content: Sequence[str] | None = None,
+    ) -> Model:
+        """Train on `train`. Settings that were left open, and the number of epochs, are chosen on `valid`."""
+        data = Dataset.read(
+            train, users=users, items=items, user_group=user_group, item_group=item_group, content=content
+        )
+        if not data.train.nnz:
+            raise InputError("The training data has no rows.")
+        return self.learn(data, None if valid is None else data.validation(valid, strict=False))
+
+    @abstractmethod
+    def learn(self, data: Dataset, valid: csr_array | None) -> Model:
+        """`fit` in codes. End with `self.with_settings(**chosen).model(...)`, so that a refit repeats the choices."""
+
+    def model(
+        self, data: Dataset, scorer: Scorer, *, state: Any = None, history: Sequence[dict[str, Any]] = ()
+    ) -> Model:
+        if isinstance(scorer, FactorScorer):
+            scorer = replace(scorer, user_factors=average_for_blank(scorer.user_factors, data.user_counts))
+        return Model(data.anonymous(), scorer, self.recipe, state, list(history))
+
+    def user_vectors(self, model: Model, history: csr_array) -> Floats:
+        """The vectors of users who are known only by their rows of `history`."""
+        users, items = self._embeddings(model).vectors
+        return folded_in(fold_in_weights(users, model.data.train, items), history, items)
+
+    def extend(self, model: Model, growth: Growth) -> Model:
+        """Take later users, items and interactions without training again.
+
+        Here a vector moves by as much as its fold-in does. An item that nobody has interacted with stays at zero.
+        """
+        scorer = self._embeddings(model)
+        users, items = growth.carry("user", scorer.vectors[0]), growth.carry("item", scorer.vectors[1])
+        before, after = growth.carry_pairs(model.data.train), growth.after.train
+        for own, others, old, new in ((users, items, before, after), (items, users, before.T.tocsr(), after.T.tocsr())):
+            rows = np.flatnonzero(np.diff(new.indptr) > np.diff(old.indptr))
+            if len(rows):
+                weights = fold_in_weights(own, old, others)
+                own[rows[np.diff(old.indptr)[rows] == 0]] = 0
+                own[rows] += folded_in(weights, new[rows], others) - folded_in(weights, old[rows], others)
+        users = average_for_blank(users, growth.after.user_counts)
+        return self.model(growth.after, scorer.with_vectors(users, items), state=model.state, history=model.history)
+
+    def _embeddings(self, model: Model) -> Embeddings:
+        if not isinstance(model.scorer, Embeddings):
+            raise InputError(f"This {self.name} model has no vectors from which to score other users or items.")
+        return model.scorer

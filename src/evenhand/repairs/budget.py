@@ -1,0 +1,109 @@
+"""The search that all repairs share: the strongest setting whose loss on validation data is within the budget."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Doubles, Mask
+from evenhand.auditing.grader import Grader
+from evenhand.data.pairs import keep_pairs, row_codes
+from evenhand.errors import InputError
+from evenhand.models.model import Trial
+from evenhand.progress import track
+from evenhand.ranking.engine import Ranked, Request, rank
+from evenhand.repairs.scene import Outcome, Scene
+
+SAFETY = 2.0
+"""Standard errors added to a loss. Later data differs from validation data by √2 of them, so this is one-sided 92%."""
+MOST_USERS = 100_000
+_GRID, _HALVINGS = 8, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Grades a repair's lists on validation data, against the base model's."""
+
+    scene: Scene
+    """The scene of the validation data: for new items, with the validation items as its pool."""
+    grader: Grader
+    request: Request
+
+    @classmethod
+    def of(cls, scene: Scene, valid: csr_array, *, sample_seed: int | None = None) -> Self:
+        """With a seed, very many users are judged by a sample, for methods whose lists do not depend on each other."""
+        data = scene.data
+        if scene.cold:
+            items = np.unique(valid.indices).astype(np.int32)
+            scene = replace(scene, pool=items[data.item_counts[items] == 0])
+            if not len(scene.request.items):
+                raise InputError("The pool holds new items, so the validation data must hold other new items.")
+        users = scene.request.users
+        if sample_seed is not None and len(users) > MOST_USERS:
+            share = MOST_USERS / max(np.count_nonzero(np.diff(valid.indptr)), MOST_USERS)
+            draws = np.random.default_rng(sample_seed).random(len(users))
+            chosen = draws < np.where(np.diff(valid.indptr) > 0, share, MOST_USERS / len(users))
+            users, valid = users[chosen], keep_pairs(valid, chosen[row_codes(valid)])
+        grader = Grader.of(data, valid, k=scene.k, mdg_depth=scene.mdg_depth, pool=scene.pool)
+        if not grader.graded.any():
+            raise InputError("No validation pair has an item of the pool, so the repair's cost cannot be measured.")
+        return cls(scene, grader, replace(grader.request, users=users))
+
+    @cached_property
+    def base_lists(self) -> Ranked:
+        return self.lists(Outcome(self.scene.model.scorer))
+
+    @cached_property
+    def base_ndcg(self) -> Doubles:
+        """Each user's."""
+        return self.grader.accuracy(self.base_lists)
+
+    def lists(self, outcome: Outcome) -> Ranked:
+        return rank(outcome.scorer, outcome.policy, self.scene.data, self.request)
+
+    def loss(self, ndcg: Doubles, among: Mask | None = None) -> tuple[float, float]:
+        """The share of the base NDCG that is lost, and its standard error, paired by user."""
+        users = self.grader.graded if among is None else self.grader.graded & among
+        before, after = self.base_ndcg[users], ndcg[users]
+        if not before.any():
+            return 0.0, 0.0
+        kept = after.sum() / before.sum()
+        return float(1 - kept), float(np.sqrt(((after - kept * before) ** 2).sum()) / before.sum())
+
+    def trial(self, strength: float, lists: Ranked) -> Trial:
+        loss, error = self.loss(self.grader.accuracy(lists))
+        return Trial(strength, loss, error, loss + SAFETY * error, self.grader.values(lists))
+
+
+def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Trial]) -> tuple[float, list[Trial]]:
+    """The strength, and the curve that was walked.
+
+    It climbs until the budget is first broken and then narrows down, so a lucky dip further up is never taken.
+    """
+    if not judge.base_ndcg.any():
+        raise InputError(
+            "The model has no hit on the validation data, so a share of its accuracy means nothing. "
+            "Give more validation data, or choose a --strength."
+        )
+    curve = [judge.trial(0.0, judge.base_lists)]
+    within, beyond, halvings = 0.0, None, 0
+    for _ in track(range(_GRID + _HALVINGS), "Searching within the budget"):
+        strength = within + 1 / _GRID if beyond is None else (within + beyond) / 2
+        halvings += beyond is not None
+        curve.append(trial(strength))
+        if curve[-1].bound <= max_loss:
+            within = strength
+        else:
+            beyond = strength
+        if within == 1 or halvings == _HALVINGS:
+            break
+    if within == 0:
+        logging.getLogger("evenhand").warning(
+            f"No strength is safely within a loss of {max_loss:.1%}, so the lists stay as they were. The weakest "
+            f"tried lost {curve[-1].loss:.1%} ± {SAFETY * curve[-1].error:.1%} on validation data."
+        )
+    return within, sorted(curve, key=lambda point: point.strength)

@@ -1,0 +1,37 @@
+"""The simplest repair, as a yardstick for the others: take one amount off the score of every popular item."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from evenhand.data.groups import HEAD_SHARE, most_popular
+from evenhand.ranking.engine import Request, top_k
+from evenhand.repairs.repair import Repair
+from evenhand.repairs.scene import Adjustment, Dial, Scene
+
+_SAMPLE = 2000
+
+
+class HeadPenalty(Repair):
+    """At strength 1 the penalty is enough for nine in ten of the head's slots to go to the tail."""
+
+    name: ClassVar[str] = "head-penalty"
+    purpose: ClassVar[str] = "Takes one amount off the score of every head item."
+    source: ClassVar[str] = "A common baseline"
+
+    head_share: float = Field(HEAD_SHARE, gt=0, lt=1, description="The share of items, by popularity, that pay.")
+
+    def dial(self, scene: Scene) -> Dial:
+        base, data, pool = scene.model.scorer, scene.data, scene.request.items
+        head = most_popular(data.item_counts, self.head_share, np.isin(np.arange(len(data.items)), pool))
+        users = scene.request.users[:: 1 + len(data.users) // _SAMPLE].copy()
+        best_head, best_tail = (
+            top_k(base, Request(scene.k, users, data.train, pool[part])).scores for part in (head[pool], ~head[pool])
+        )
+        # A user's best head item keeps its slot until it falls under their k-th tail item, the second until the (k-1)-th.
+        width = min(best_head.shape[1], best_tail.shape[1])
+        ahead, behind = best_head[:, :width], best_tail[:, ::-1][:, :width]
+        leading = (ahead > behind) & np.isfinite(behind)
+        most = np.quantile(ahead[leading] - behind[leading], 0.9) if leading.any() else 0.0
+        return lambda strength: Adjustment(price=-strength * most * head).outcome(base)

@@ -1,0 +1,71 @@
+"""What a repair is given, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from evenhand.arrays import Array, Codes
+from evenhand.data.dataset import Dataset
+from evenhand.data.growth import Growth
+from evenhand.models.model import Model
+from evenhand.ranking.engine import Policy, Request
+from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.storage import stored
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """The base model and the lists that it is to make. It holds no held-out data."""
+
+    model: Model
+    k: int = 10
+    mdg_depth: int = 10
+    pool: Codes | None = None
+    previous: Any = None
+    """In an update: the `Outcome.state` of the earlier fit, in the codes from before `growth`."""
+    growth: Growth | None = None
+
+    @property
+    def data(self) -> Dataset:
+        return self.model.data
+
+    @cached_property
+    def request(self) -> Request:
+        """For everyone's top k."""
+        return Request.everyone(self.data.train, self.k, self.pool)
+
+    @property
+    def cold(self) -> bool:
+        """Whether the pool holds new items alone."""
+        return self.pool is not None and not self.data.item_counts[self.pool].any()
+
+
+class Outcome(NamedTuple):
+    scorer: Scorer
+    policy: Policy | None = None
+    state: Any = None
+    """Stored with the model."""
+
+
+Dial: TypeAlias = Callable[[float], Outcome]
+"""A repair at any strength above 0 and up to 1. Work that all strengths share is done once, before it."""
+
+
+@stored("adjustment")
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """user_scale[u] × item_scale[i] × score + price[i] + offset(u, i): a repair that another ranker can apply."""
+
+    item_scale: Array | None = None
+    price: Array | None = None
+    user_scale: Array | None = None
+    offset: FactorScorer | None = None
+
+    def of(self, base: Scorer) -> Scorer:
+        return base.adjusted(
+            user_scale=self.user_scale, item_scale=self.item_scale, price=self.price, offset=self.offset
+        )
+
+    def outcome(self, base: Scorer) -> Outcome:
+        return Outcome(self.of(base), state=self)

@@ -1,0 +1,66 @@
+"""Give a model later users, items or interactions, and refresh its repair without a new search."""
+
+from typing import Any
+
+import numpy as np
+
+from evenhand.arrays import Codes
+from evenhand.data.growth import Growth
+from evenhand.data.sources import Side, Source
+from evenhand.data.tables import read_factors, read_interactions, read_side_table
+from evenhand.errors import InputError
+from evenhand.models.model import Model
+from evenhand.repairs.scene import Scene
+
+
+def update(
+    model: Model,
+    *,
+    interactions: Source | None = None,
+    users: Source | None = None,
+    items: Source | None = None,
+    user_factors: Any = None,
+    item_factors: Any = None,
+    pool: Source | None = None,
+) -> Model:
+    """A new model that also knows these. An imported model takes factors too, or a `factors` column in a table.
+
+    A repair keeps its settings and strength. One that was fitted on a pool of new items moves on to those of them
+    that are still new, and the later new ones, unless `pool` names others.
+    """
+    if all(given is None for given in (interactions, users, items, user_factors, item_factors, pool)):
+        raise InputError("There is nothing to update with: give --items, --users or --interactions.")
+    sources: dict[Side, Any] = {"user": users, "item": items}
+    factors: dict[Side, Any] = {"user": user_factors, "item": item_factors}
+    tables = {side: read_side_table(source, side) for side, source in sources.items() if source is not None}
+    if model.root.recipe.method == "import":
+        for side, table in tables.items():
+            if "factors" in table.columns and factors[side] is None:
+                factors[side], tables[side] = table, table.drop("factors")
+    elif user_factors is not None or item_factors is not None:
+        raise InputError(f"Only an imported model takes factors; this one was trained by {model.root.recipe.method}.")
+    growth = Growth.of(
+        model.data,
+        None if interactions is None else read_interactions(interactions),
+        tables.get("user"),
+        tables.get("item"),
+        {side: read_factors(source, side) for side, source in factors.items() if source is not None},
+    )
+    return _extended(model, growth, None if pool is None else growth.after.pool(pool))
+
+
+def _extended(model: Model, growth: Growth, pool: Codes | None) -> Model:
+    method, record = model.recipe.build(), model.repair
+    if record is None:
+        extended: Model = method.extend(model, growth)
+        return extended
+    base = _extended(record.base, growth, pool)
+    if pool is None and record.pool is not None:
+        pool = np.sort(growth.codes["item"][record.pool])
+        if not model.data.item_counts[record.pool].any():
+            grown = np.union1d(pool, np.flatnonzero(growth.later("item"))).astype(np.int32)
+            still_new = grown[growth.after.item_counts[grown] == 0]
+            pool = still_new if len(still_new) else grown
+    scene = Scene(base, record.k, record.mdg_depth, pool, model.state, growth)
+    extended = method.apply(scene, record.strength, record.max_loss, record.curve)
+    return extended
