@@ -1,0 +1,80 @@
+"""What one iteration of Algorithm 1 samples. Its size does not depend on the numbers of users and items."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Floats
+from evenhand.data.dataset import Dataset
+from evenhand.data.pairs import row_codes
+from evenhand.models.fair.inputs import Inputs
+from evenhand.models.fair.settings import FAiRSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Each population's distinct rows are filtered once. The other fields hold places among those rows."""
+
+    rows: list[Array]
+    users: Array
+    items: Array
+    ratings: Floats
+    grid_users: Array
+    """Every one of these is scored on every one of `grid_items`."""
+    grid_items: Array
+    reference: Floats
+    """The mean training rating of each of `grid_items`."""
+    shown: list[Array]
+    """For each population, those shown to its discriminator."""
+    labels: list[Array]
+
+
+def has_ratings(data: Dataset) -> bool:
+    return data.ratings is not None and bool(data.ratings.min() < data.ratings.max())
+
+
+def unit_ratings(data: Dataset) -> Floats:
+    """The ratings over the highest one (counted from the lowest, if that is negative); ones for implicit data."""
+    if data.ratings is None or not has_ratings(data):
+        return np.ones(data.train.nnz, np.float32)
+    ratings = data.ratings.astype(np.float64) - min(data.ratings.min(), 0)
+    return np.asarray(ratings / ratings.max(), np.float32)
+
+
+class Batches:
+    def __init__(self, settings: FAiRSettings, data: Dataset, inputs: Inputs) -> None:
+        self._settings, self._inputs, self._rng = settings, inputs, np.random.default_rng(settings.seed)
+        self._pairs = row_codes(data.train), data.train.indices
+        self._ratings = unit_ratings(data)
+        totals = np.bincount(data.train.indices, self._ratings, len(data.items))
+        self._reference = (totals / np.maximum(data.item_counts, 1)).astype(np.float32)
+        self._known = np.flatnonzero(inputs.users.known), np.flatnonzero(inputs.items.known)
+
+    def draw(self) -> Batch:
+        settings, inputs, rng = self._settings, self._inputs, self._rng
+        pairs = rng.integers(len(self._ratings), size=settings.batch_size)
+        grid = rng.choice(self._known[0], settings.scale_users), rng.choice(self._known[1], settings.scale_items)
+        shown, labels = zip(*(self._members(population.members) for population in inputs.populations), strict=True)
+        wanted = [
+            (role.population, role.rows[codes])
+            for ends in ((self._pairs[0][pairs], self._pairs[1][pairs]), grid)
+            for role, codes in zip((inputs.users, inputs.items), ends, strict=True)
+        ] + list(enumerate(shown))
+        rows = [np.unique(np.concatenate([part for of, part in wanted if of == n])) for n in range(len(shown))]
+        users, items, grid_users, grid_items, *places = (np.searchsorted(rows[of], part) for of, part in wanted)
+        ratings, reference = self._ratings[pairs], self._reference[grid[1]]
+        return Batch(rows, users, items, ratings, grid_users, grid_items, reference, places, list(labels))
+
+    def _members(self, members: csr_array) -> tuple[Array, Array]:
+        """Rows and their groups. One who is in several groups is drawn as a member of each."""
+        size, starts = self._settings.group_samples, members.indptr
+        if not members.nnz:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        if self._settings.balance_groups:
+            groups = self._rng.integers(members.shape[0], size=size)
+            places = self._rng.integers(starts[groups], starts[groups + 1])
+        else:
+            places = self._rng.integers(members.nnz, size=size)
+            groups = np.searchsorted(starts, places, side="right") - 1
+        return members.indices[places], groups
