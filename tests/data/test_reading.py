@@ -65,6 +65,8 @@ FORMS = {
     "amazon names": "reviewerID,asin,overall,unixReviewTime\n" + BODY,
     "recbole names": ("user_id:token,item_id:token,rating:float,timestamp:float\n" + BODY).replace(",", "\t"),
     "float ids": TEXT.replace("\n1,", "\n1.0,").replace("\n2,", "\n2.0,"),
+    "exponents": TEXT.replace("\n1,", "\n1e+00,").replace("\n2,", "\n2.0E+00,"),
+    "json lines, cr": RAW.write_ndjson().replace("\n", "\r"),
     "gzip": gzip.compress(TEXT.encode()),
     "gzip with ::": gzip.compress(BODY.replace(",", "::").encode()),
     "json lines": "\ufeff" + RAW.write_ndjson().replace("\n", "\r\n\r\n"),
@@ -142,7 +144,10 @@ FAULTS = [
     ("user,item,rating\n1,2,4\n1,3,4,5\n", "row 3: there are more values"),
     ("user,item,rating\n1,2,4\n1,3,4,,5\n", "row 3: there are more values"),
     ('user,item\n1,2\n1,"a\n2,b\n', "row 3: a value starts with a quote"),
-    ("user,item\n1,1.23457E+18\n", "row 2.*exponent"),
+    ("user,item\n1,1.23457E+18\n", "row 2.*lost its last digits"),
+    ("user,item\n1,1.23E+05\n", "row 2.*lost its last digits"),
+    ("user,item\n-,-\n1,2\n", "row 2.*'-' is no id"),
+    ("user,item\n1,2\n１,2\n", "row 3.*is no id"),
     ("user,item\n1,1234567890123456800.0\n", "row 2.*lost its last digits"),
     ("user,item\n1,#N/A\n", "row 2.*spreadsheet's error"),
     ('user,item\n1,5\n1,"1,200"\n', "row 3.*thousands separator"),
@@ -235,6 +240,14 @@ def test_a_workbook_with_a_title_an_empty_row_and_other_sheets(tmp_path):
     assert_frame_equal(read_interactions(File(path, sheet="may")), CLEAN)
     with pytest.raises(InputError, match=r"row 9, column 'user'.*lost its last digits"):
         read_pairs(File(path, sheet="June"))
+
+
+def test_na_among_numbers_in_a_sheet_is_an_id(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([("user", "item"), (123456789012, 1), ("NA", "null")]):
+            sheet.write_row(number, 0, row)
+    assert read_pairs(tmp_path / "book.xlsx").rows() == [("123456789012", "1"), ("NA", "null")]
 
 
 @pytest.mark.parametrize(

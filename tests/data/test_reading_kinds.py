@@ -49,6 +49,7 @@ def times(saved):
         *("20240131150405", "2024-01-31 15:04:05", "2024-01-31T15:04:05.000Z", "2024-01-31T20:34:05+05:30"),
         *("2024-01-31 15:04:05 UTC", "2024/01/31 15:04:05", "31.01.2024 15:04:05", "31/1/2024, 15:04:05"),
         *("1/31/2024 3:04:05 PM", "31-Jan-2024 15:04:05", "January 31st, 2024 3:04:05pm", "2024年1月31日 15:04:05"),
+        "45322.6278356481",
         "Wed, 31 Jan 2024 11:34:05 -0330",
     ],
 )
@@ -200,6 +201,13 @@ def test_a_side_table_from_text_gets_types_without_changing_a_label(saved):
         (8, "NA", "99", None, 2, None, "1.1"),
     ]
     assert read_side_table(table, "user").equals(table)
+
+
+def test_gaps_and_local_dates_in_a_side_table(saved, caplog):
+    table = read_side_table(saved("item,price,added,sold\n1,NA,31.01.2024,01/02/2024\n2,2.5,-,\n"), "item")
+    assert table.rows() == [(1, None, date(2024, 1, 31), "01/02/2024"), (2, 2.5, None, None)]
+    assert "row 2, column 'price': 'NA' is read as a missing value" in caplog.text
+    assert "--date-format '%m/%d/%Y'. The column is kept as text" in caplog.text
 
 
 def test_side_tables_with_several_labels_or_rows(saved):

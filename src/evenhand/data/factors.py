@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from evenhand.data import cells
 from evenhand.data.columns import key, listed
 from evenhand.data.formats import as_file, local_path, open_table
+from evenhand.data.id_cells import clean_ids
 from evenhand.data.repeats import without_repeats
 from evenhand.data.table import Table, reading
 from evenhand.errors import InputError
@@ -72,7 +73,7 @@ def _from_table(table: Table, side: str) -> tuple[pl.Series, NDArray[np.float32]
         frame = table.load(chosen | {column: column for column in numbered})
         columns = [cells.numbers(frame[column], table).cast(pl.Float32) for column in numbered]
         vectors = pl.DataFrame(columns).select(factors=pl.concat_arr(pl.all())).to_series()
-    frame = pl.DataFrame([cells.ids(frame[side], table), vectors])
+    frame = pl.DataFrame([clean_ids(frame[side], table), vectors])
     matrix = np.ascontiguousarray(vectors.to_numpy(writable=True), np.float32)
     check_limit("factors", matrix.shape[1], table.name)
     if (row := _first_not_finite(matrix)) is not None:

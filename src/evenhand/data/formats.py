@@ -18,6 +18,7 @@ from evenhand.errors import InputError
 from evenhand.limits import check_limit, check_memory
 
 _NO_OPTIONS = File("")
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _NOT_TABLES = {
     b"\x80": "a pickle, which can run code when opened",
     b"\x93NUMPY": "a NumPy array",
@@ -69,11 +70,12 @@ def open_table(source: object, what: str, *roles: str) -> Table:
             if start.startswith(signature):
                 raise InputError(f"{name} is {kind}. Give the table as Parquet, CSV, JSON Lines, Arrow or xlsx.")
         with text.opened() as opened:
-            first = opened.read(1000).lstrip("\ufeff \t\n")
-        if first.startswith(('{"', '[{"')) or (first[:1] in ("{", "[") and ".json" in path.name.lower()):
+            first = opened.read(10_000).lstrip("\ufeff \t\n")
+            plain = start[:1] == b"{" and file.encoding is None and opened.newlines != "\r"
+        if first.startswith(('{"', '[{"')) or (first and _JSON_SUFFIXES & set(Path(path.name.lower()).suffixes[-2:])):
             if first[0] == "[":
                 return _open_frame(pl.read_json(text.utf8(), infer_schema_length=None), name, wanted)
-            return _open_json_lines(text, wanted, recode=start[:1] != b"{" or file.encoding is not None)
+            return _open_json_lines(text, wanted, recode=not plain)
         return open_delimited(text, wanted)
 
 

@@ -25,9 +25,4 @@ def with_genre(films: pl.DataFrame) -> pl.DataFrame:
     if films.columns != _FLAGGED_FILMS:
         return films
     flagged = (pl.when(pl.col(genre) == 1).then(pl.lit(genre)) for genre in _GENRES)
-    return films.select(
-        "item",
-        "title",
-        pl.col("release_date").cast(pl.String).str.to_date("%d-%b-%Y", strict=False),
-        genre=pl.concat_str(flagged, separator="|", ignore_nulls=True),
-    )
+    return films.select("item", "title", "release_date", genre=pl.concat_str(flagged, separator="|", ignore_nulls=True))

@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from evenhand.data import cells
-from evenhand.data.columns import is_usual, key, listed, named, tidy
+from evenhand.data.columns import key, listed, named
 from evenhand.data.factors import read_factors
 from evenhand.data.formats import as_file, open_table
-from evenhand.data.movielens import with_genre
+from evenhand.data.id_cells import clean_ids
 from evenhand.data.repeats import without_repeats
+from evenhand.data.side_tables import read_side_table
 from evenhand.data.sources import Source
 from evenhand.data.table import Table
 from evenhand.data.times import timestamps
@@ -88,27 +89,6 @@ def read_scores(source: Source, what: str = "the scores") -> pl.DataFrame:
     return without_repeats(frame, ["user", "item"], table, "Keep one score for each pair.")
 
 
-def read_side_table(source: Source, side: str, what: str | None = None) -> pl.DataFrame:
-    """One row for each user or item: its id in a first column named `side`, then the table's other columns."""
-    table = open_table(source, what or f"the {side}s table", side)
-    chosen = table.choose(side)
-    for column in table.columns:
-        if column != chosen[side]:
-            name = tidy(column)
-            while name in chosen or key(name) == side:
-                name += "_2"
-            chosen[name] = column
-    frame = table.load(chosen)
-    described = [cells.ids(frame[side], table)]
-    for values in frame.get_columns()[1:]:
-        if chosen[values.name].endswith(":token_seq") and values.dtype == pl.String:
-            described.append(values.str.extract_all(r"\S+"))
-        elif not _is_leftover(values := cells.description(values, table)):
-            described.append(values)
-    frame = _with_tags_gathered(with_genre(pl.DataFrame(described)), table)
-    return without_repeats(frame, [side], table, f"Keep one row for each {side}, and write several labels as a|b.")
-
-
 def read_ids(source: Any, side: str, what: str | None = None) -> pl.Series:
     """The distinct ids, in their first order, of a table's `side` column or of a plain list, Series or array."""
     if type(source) is list and len(source) == 1 and type(one := source[0]) in (int, str) and one != "":
@@ -118,7 +98,7 @@ def read_ids(source: Any, side: str, what: str | None = None) -> pl.Series:
     if not is_table and isinstance(source, Iterable):
         source = _series(source, side, what).to_frame()
     table = open_table(source, what, side)
-    ids = cells.ids(table.load(table.choose(side), may_be_empty=True).to_series(), table)
+    ids = clean_ids(table.load(table.choose(side), may_be_empty=True).to_series(), table)
     return ids if len(ids) < 2 else ids.unique(maintain_order=True)
 
 
@@ -137,7 +117,7 @@ def _singular(name: str) -> str:
 
 
 def _pairs(frame: pl.DataFrame, table: Table) -> list[pl.Series]:
-    return [cells.ids(frame.get_column(side), table) for side in ("user", "item")]
+    return [clean_ids(frame.get_column(side), table) for side in ("user", "item")]
 
 
 def _series(ids: Any, side: str, what: str) -> pl.Series:
@@ -174,27 +154,9 @@ def _unnested(table: Table, frame: pl.DataFrame, column: str) -> pl.DataFrame:
     if not isinstance(frame[column].dtype, pl.List | pl.Array):
         raise InputError(f"{table.place(frame[column])}: give a list of items, or one row for each user and item.")
     items = frame[column].arr.to_list() if frame[column].dtype == pl.Array else frame[column]
-    nested = pl.DataFrame({"user": cells.ids(frame["user"], table), "item": items}).filter(items.list.len() > 0)
+    nested = pl.DataFrame({"user": clean_ids(frame["user"], table), "item": items}).filter(items.list.len() > 0)
     rows = nested.with_columns(rank=pl.int_ranges(1, pl.col("item").list.len() + 1)).explode("item", "rank")
     if isinstance(entry := rows["item"].dtype, pl.Struct):
         names = [field.name for field in entry.fields]
         rows = rows.with_columns(item=pl.col("item").struct.field([*table.wanted.candidates(names, "item"), *names][0]))
     return read_lists(rows, f"the unnested lists of {table.name}")
-
-
-def _is_leftover(values: pl.Series) -> bool:
-    """An unnamed column that is empty or numbers the rows, as trailing separators and pandas' index leave."""
-    if not values.name.startswith(("Unnamed: ", "__index_level_")):
-        return False
-    return values.null_count() == len(values) or (values.dtype.is_integer() and values.is_unique().all())
-
-
-def _with_tags_gathered(frame: pl.DataFrame, table: Table) -> pl.DataFrame:
-    """A log with a row for each tag given, such as MovieLens's `tags.csv`, as one row for each id."""
-    side, tags = frame.columns[0], named(frame.columns, "tag")
-    rest = [column for column in frame.columns[1:] if column not in tags]
-    is_log = len(tags) == 1 and all(is_usual(name, "user") or is_usual(name, "timestamp") for name in rest)
-    if not is_log or frame[tags[0]].dtype.is_nested() or frame[side].is_unique().all():
-        return frame
-    table.warn(f"the tags of each {side} are gathered into one row" + (f", without {listed(rest)}." if rest else "."))
-    return frame.group_by(side, maintain_order=True).agg(pl.col(tags[0]).cast(pl.String).unique().sort().str.join("|"))

@@ -10,6 +10,7 @@ from evenhand.errors import InputError
 
 TIME = pl.Datetime("us")
 
+_SHEET_EPOCH = 25_569  # 1970-01-01
 _ADVICE = "Give its form with --date-format, such as '%d/%m/%Y %H:%M', or do without it: --timestamp-column none."
 _ISO = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d")
 _NUMBER = r"^-?(\d+|\d{1,3}([,. ]\d{3})+)([.,]\d+)?([eE]\+?\d+)?$"
@@ -43,6 +44,11 @@ def timestamps(values: pl.Series, table: Table) -> pl.Series:
     return _from_local_spelling(text, table)
 
 
+def look_like_dates(text: pl.Series) -> bool:
+    first = text.drop_nulls().head(20).str.to_lowercase()
+    return (first.str.contains(_PARTS) & first.str.contains(r"\b(19|20)\d\d(\D|$)")).all()
+
+
 def _parsed(text: pl.Series, form: str) -> pl.Series | None:
     """The times, if all have this form."""
     try:
@@ -64,6 +70,9 @@ def _from_numbers(values: pl.Series, table: Table) -> pl.Series:
     for form, scale in (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 10**6)):
         if 19e6 < highest / scale < 21e6 and (found := _parsed(values.cast(pl.String), form)) is not None:
             return found
+    if not table.typed and highest < 80_000 and (values > 20_000).all():
+        table.warn("the times are read as a spreadsheet's numbers of days.")
+        return ((values - _SHEET_EPOCH) * 86_400_000.0).round().cast(pl.Int64).cast(pl.Datetime("ms")).cast(TIME)
     per_second = next((unit for unit in (1, 10**3, 10**6) if highest < 10**11 * unit), 10**9)
     if per_second > 1:
         coarser = values.is_between(10**5 * per_second, 10**7 * per_second)

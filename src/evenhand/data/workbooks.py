@@ -1,13 +1,14 @@
 """Sheets of Excel and OpenDocument workbooks."""
 
+from functools import partial
 from pathlib import Path
 
 import fastexcel
 import polars as pl
 
-from evenhand.data.cells import SHEET_DIGITS
 from evenhand.data.columns import Wanted, listed, named
 from evenhand.data.headers import SAMPLE_ROWS, Rows, find_header, header_row
+from evenhand.data.id_cells import SHEET_DIGITS
 from evenhand.data.table import Choice, Loaded, Table, blank_rows, reading, selected
 from evenhand.errors import InputError
 
@@ -17,7 +18,11 @@ def open_workbook(name: str, content: Path | bytes, wanted: Wanted) -> Table:
         book = fastexcel.read_excel(content if isinstance(content, bytes) else content.read_bytes())
         sheet, rows = _sheet(book, name, wanted)
         header = find_header(rows, wanted, name)
-        body = book.load_sheet(sheet, header_row=None, skip_rows=header.start, schema_sample_rows=None).to_polars()
+        load = partial(book.load_sheet, sheet, header_row=None, skip_rows=header.start, schema_sample_rows=None)
+        body = load().to_polars()
+        if any(column.has_nulls() for column in body):  # Among numbers, fastexcel takes text such as NA for no value.
+            as_text = load(dtypes="string").to_polars()
+            body = pl.DataFrame([max(both, key=pl.Series.count) for both in zip(body, as_text, strict=True)])
     names = [*header.names, *(f"Unnamed: {place}" for place in range(len(header.names), body.width))]
     body = pl.DataFrame([_whole(column).alias(name) for column, name in zip(body, names, strict=False)])
 

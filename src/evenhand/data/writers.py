@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from evenhand.data.cells import SHEET_DIGITS, reads_back
+from evenhand.data.id_cells import SHEET_DIGITS, reads_back
 from evenhand.data.ownership import MARK
 from evenhand.errors import InputError
 
