@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Floats
+from evenhand.arrays import Array, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes
 from evenhand.models.fair.inputs import Inputs
@@ -17,6 +17,8 @@ class Batch:
     """Each population's distinct rows are filtered once. The other fields hold places among those rows."""
 
     rows: list[Array]
+    weights: list[Floats]
+    """Of those rows, so that a weighted sum over them estimates a mean over the whole population."""
     users: Array
     items: Array
     ratings: Floats
@@ -50,6 +52,7 @@ class Batches:
         totals = np.bincount(data.train.indices, self._ratings, len(data.items))
         self._reference = (totals / np.maximum(data.item_counts, 1)).astype(np.float32)
         self._known = np.flatnonzero(inputs.users.known), np.flatnonzero(inputs.items.known)
+        self._chances = self._chances_of_being_drawn(data)
 
     def draw(self) -> Batch:
         settings, inputs, rng = self._settings, self._inputs, self._rng
@@ -64,7 +67,23 @@ class Batches:
         rows = [np.unique(np.concatenate([part for of, part in wanted if of == n])) for n in range(len(shown))]
         users, items, grid_users, grid_items, *places = (np.searchsorted(rows[of], part) for of, part in wanted)
         ratings, reference = self._ratings[pairs], self._reference[grid[1]]
-        return Batch(rows, users, items, ratings, grid_users, grid_items, reference, places, list(labels))
+        weights = [1 / chances[drawn] for chances, drawn in zip(self._chances, rows, strict=True)]
+        weights = [(part / part.sum()).astype(np.float32) for part in weights]
+        return Batch(rows, weights, users, items, ratings, grid_users, grid_items, reference, places, list(labels))
+
+    def _chances_of_being_drawn(self, data: Dataset) -> list[Doubles]:
+        settings, inputs, expected = self._settings, self._inputs, []
+        for population in inputs.populations:
+            sizes = np.diff(population.members.indptr)
+            each = 1 / (sizes * len(sizes)) if settings.balance_groups else np.ones(len(sizes)) / sizes.sum()
+            expected.append(settings.group_samples * (each @ population.members))
+        for role, counts, in_grid in (
+            (inputs.users, data.user_counts, settings.scale_users),
+            (inputs.items, data.item_counts, settings.scale_items),
+        ):
+            draws = settings.batch_size * counts / counts.sum() + in_grid * role.known / role.known.sum()
+            expected[role.population][role.rows] += draws
+        return [-np.expm1(-draws) for draws in expected]
 
     def _members(self, members: csr_array) -> tuple[Array, Array]:
         """Rows and their groups. One who is in several groups is drawn as a member of each."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from evenhand.neural import as_array
 from evenhand.ranking.scorers import Embeddings
 
 _ROWS_AT_ONCE = 8192
+_SIDES = ("user", "item")
 
 
 class Generators(nn.Module):
@@ -37,6 +39,8 @@ class Game:
         self.vectors = [self._tensor(population.vectors) for population in inputs.populations]
         self.generators = Generators(settings, inputs, self._dot_weight(self.batches.draw())).to(device)
         self.average = copy.deepcopy(self.generators).requires_grad_(False) if settings.averaging else self.generators
+        states = zip(self.average.state_dict().values(), self.generators.state_dict().values(), strict=True)
+        self._averaged = [(mean, latest) for mean, latest in states if mean.is_floating_point()]
         self.discriminators = self._discriminators()
         adversaries = nn.ModuleList(self.discriminators.values()).to(device)
         self.generator_optimiser = self._adam(self.generators, settings.learning_rate)
@@ -80,22 +84,16 @@ class Game:
         """The recommendation loss, the anchors' loss, and what each discriminator is shown."""
         settings, tensor = self.settings, self._tensor
         anchors, filtered, evidence = torch.zeros((), device=self.device), [], {}
-        for name, anchor, network, vectors, rows, shown, labels in zip(
-            ("user", "item"),
-            (settings.user_anchor, settings.item_anchor),
-            self.generators.filters,
-            self.vectors,
-            batch.rows,
-            batch.shown,
-            batch.labels,
-            strict=False,  # User-to-user data has only the first.
-        ):
-            before = vectors.index_select(0, tensor(rows))
-            after = network(before)
-            filtered.append(after)
-            evidence[name] = Evidence(after.index_select(0, tensor(shown)), tensor(labels), len(labels))
-            if anchor:
-                anchors = anchors + anchor / SQUARED_LENGTH * (after - before).square().sum(1).mean()
+        for side, network in enumerate(self.generators.filters):  # User-to-user data has only the first.
+            before = self.vectors[side].index_select(0, tensor(batch.rows[side]))
+            filtered.append(after := network(before))
+            shown, labels = after.index_select(0, tensor(batch.shown[side])), tensor(batch.labels[side])
+            evidence[_SIDES[side]] = Evidence(shown, labels, len(labels))
+            if anchor := (settings.user_anchor, settings.item_anchor)[side]:
+                # A user's length does not change their list, so theirs may move in proportion to it.
+                scale = before.square().sum(1).clamp(min=SQUARED_LENGTH) if side == 0 else SQUARED_LENGTH
+                weights = tensor(batch.weights[side]) / scale
+                anchors = anchors + anchor * (after - before).square().sum(1) @ weights
         users, items = (filtered[role.population][:, role.columns] for role in (self.inputs.users, self.inputs.items))
         pairs, grid = (tensor(batch.users), tensor(batch.items)), (tensor(batch.grid_users), tensor(batch.grid_items))
         predicted, scores = self.generators.predictor(users, items, pairs, grid)
@@ -111,7 +109,7 @@ class Game:
     def _discriminators(self) -> dict[str, Discriminator]:
         settings, found = self.settings, {}
         strengths = settings.lambda_user, settings.lambda_item
-        for name, strength, population in zip(("user", "item"), strengths, self.inputs.populations, strict=False):
+        for name, strength, population in zip(_SIDES, strengths, self.inputs.populations, strict=False):
             groups, width = population.members.shape[0], population.vectors.shape[1]
             if strength and groups > 1:
                 found[name] = Discriminator(settings, width, groups, strength, settings.noise)
@@ -134,18 +132,18 @@ class Game:
         """L2 covers the weights of all but the filters' shared layers, as in the authors' program."""
         named = dict(networks.named_parameters())
         penalised = [name for name in named if named[name].ndim > 1 and ("film" in name or "filters" not in name)]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [named.pop(name) for name in penalised], "weight_decay": 2 * self.settings.l2},
             {"params": list(named.values())},
         ]
-        return torch.optim.Adam(groups, rate, (self.settings.momentum, 0.99), fused=True)
+        return torch.optim.Adam(
+            [group for group in groups if group["params"]], rate, (self.settings.momentum, 0.99), fused=True
+        )
 
     def _update_average(self) -> None:
         share = max(1 - self.settings.averaging, 1 / self.steps)
-        for mean, latest in zip(self.average.parameters(), self.generators.parameters(), strict=True):
-            mean.lerp_(latest.detach(), share)
-        for kept, running in zip(self.average.buffers(), self.generators.buffers(), strict=True):
-            kept.copy_(running)
+        for mean, latest in self._averaged:
+            mean.lerp_(latest, share)
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)

@@ -73,8 +73,10 @@ class FAiR(FAiRSettings, Trainer):
     def learn_filters(self, data: Dataset, valid: csr_array | None, vectors: tuple[Floats, Floats]) -> Model:
         """`learn` from input embeddings in the codes of `data`."""
         method = self
-        if valid is None and "epochs" not in self.model_fields_set:
-            method = self.with_settings(epochs=2 * self.epochs // 3)  # About where validation data tends to stop.
+        if valid is None and self.ramp_epochs and "epochs" not in self.model_fields_set:
+            method = self.with_settings(
+                epochs=round(0.6 * self.ramp_epochs)
+            )  # About where validation data tends to stop.
         with torch_session(method) as device:
             from evenhand.models.fair.game import Game
 

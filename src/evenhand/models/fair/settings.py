@@ -65,7 +65,7 @@ class FAiRSettings(NeuralSettings):
     factors: int | None = Field(None, ge=1, le=2048, description="Dimensions of the pre-training.")
     als_regularization: float | None = Field(None, gt=0, description="Of the pre-training by ALS.")
     als_alpha: float | None = Field(None, gt=0, description="Of the pre-training by ALS.")
-    centring: float = Field(0.75, ge=0, le=1, description="Share of the average user taken off each user's input.")
+    centring: float = Field(0.7, ge=0, le=1, description="Share of the average user taken off each user's input.")
     user_to_user: bool = Field(False, description="Items are users: one filter and one discriminator serve both ends.")
 
     filter_form: Literal["residual", "plain"] = Field(
@@ -81,8 +81,8 @@ class FAiRSettings(NeuralSettings):
     predictor_widths: Widths = Field((32, 16), min_length=1, description="Hidden layers of the MLP predictor.")
     predictor_film: bool = Field(False, description="Adapt the MLP predictor to each pair.")
 
-    lambda_user: float = Field(5.0, ge=0, description="λ1, weight of the users' explicit discriminator; 0 is off.")
-    lambda_item: float = Field(5.0, ge=0, description="λ2, weight of the items' explicit discriminator; 0 is off.")
+    lambda_user: float = Field(6.0, ge=0, description="λ1, weight of the users' explicit discriminator; 0 is off.")
+    lambda_item: float = Field(3.0, ge=0, description="λ2, weight of the items' explicit discriminator; 0 is off.")
     lambda_scale: float = Field(0.05, ge=0, description="λ3, weight of the implicit discriminator; 0 is off.")
     discriminator_widths: Widths = Field((64, 32), description="Hidden layers of each discriminator.")
     reference: Literal["pooled", "ratings"] = Field(
