@@ -14,7 +14,7 @@ from evenhand.auditing.result import Audit
 from evenhand.data.dataset import Dataset, each
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, union
-from evenhand.data.sources import Source
+from evenhand.data.sources import Source, table_name, table_names
 from evenhand.data.tables import read_ids, read_lists, read_pairs
 from evenhand.errors import InputError
 
@@ -51,6 +51,8 @@ def audit(
     listed, tested = read_lists(lists), read_pairs(test, what="the test data")
     excluded = [read_pairs(source, what="the excluded pairs") for source in each(exclude)]
     pooled = [] if pool is None else [read_ids(pool, "item")]
+    if pooled and pooled[0].is_empty():
+        raise InputError("The pool has no items, so there is nothing to audit.")
     others = [tested, *excluded, listed]
     data = Dataset.read(
         read_pairs(train, what="the training data"),
@@ -73,7 +75,12 @@ def audit(
     matrix = list_matrix(listed, data.users, data.items, grader.request.k)
     result = grader.audit(matrix, references=references, mdg_shares=mdg_shares)
     _require_matching_ids(result, grader, listed, tested, pooled)
-    result = replace(result, notes=[*result.notes, *_remarks(result, grader, matrix.shape[1])])
+    inputs = table_names(
+        lists=lists, train=train, test=test, pool=pool, candidates=candidates, users=users, items=items
+    )
+    named = {"exclude": ", ".join(map(table_name, each(exclude))), "user_group": user_group, "item_group": item_group}
+    inputs |= {role: name for role, name in named.items() if name}
+    result = replace(result, notes=[*result.notes, *_remarks(result, grader, matrix.shape[1])], inputs=inputs)
     for note in result.notes:
         logging.getLogger("evenhand").warning(note)
     return result.require(*requirements)
@@ -102,6 +109,13 @@ def _remarks(result: Audit, grader: Grader, longest: int) -> list[str]:
         remarks.append(f"The longest list has {longest:,} items; the metrics look {grader.request.k:,} deep.")
     if grader.graded.any() and not data.user_counts[grader.graded].any():
         remarks.append("No graded user is in the training data. Check that both spell user ids the same way.")
+    for side, groups, among in (
+        ("user", data.user_groups, grader.graded),
+        ("item", data.item_groups, data.item_counts),
+    ):
+        if len(without := np.flatnonzero((groups.labels < 0) & (among > 0))) and groups.column is not None:
+            one = getattr(data, f"{side}s").take(without[:1])[0]
+            remarks.append(f"{len(without):,} {side}s, such as {one!r}, have no {groups.column!r} and are in no group.")
     if result["new_share"] == 1 and grader.request.pool is None:
         remarks.append("No listed item is in the training data. If they are new items, give them as --pool.")
     return remarks

@@ -112,8 +112,5 @@ def _spoiled(spellings: pl.Series) -> Iterator[tuple[pl.Series, str]]:
         grouped = spellings.str.contains(_GROUPED)
         short = plain & (spellings.str.len_bytes() <= 3)
         yield grouped & (grouped | short).all(), "is an id with a thousands separator"
-        marks, other_digits = spellings.str.contains(r"^[^\p{L}\p{N}]+$"), spellings.str.contains(r"^\d+$") & ~plain
-        yield (
-            (marks | other_digits) & (plain | marks | other_digits).all(),
-            "is no id, where the others are plain numbers",
-        )
+        odd = spellings.str.contains(r"^[^\p{L}\p{N}]+$|^\d+$") & ~plain  # Bare marks, or digits of another script.
+        yield odd & (plain | odd).all(), "is no id, where the others are plain numbers"

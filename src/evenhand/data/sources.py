@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, Union
 
 if TYPE_CHECKING:
@@ -43,3 +44,14 @@ class ArrowTable(Protocol):
 
 Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyFrame", ArrowTable]
 Side: TypeAlias = Literal["user", "item"]
+
+
+def table_name(source: object) -> str:
+    """A file's name without its folders, to show in a report."""
+    path = source.path if isinstance(source, File) else source
+    return Path(path).resolve().name if isinstance(path, str | os.PathLike) else "a table"
+
+
+def table_names(**sources: object) -> dict[str, str]:
+    """`table_name` of each that was given."""
+    return {role: table_name(source) for role, source in sources.items() if source is not None}
