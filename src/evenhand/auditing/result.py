@@ -54,6 +54,8 @@ class Audit:
     """Each metric without each bucket of users."""
     graded_by_bucket: Array
     requirements: list[Verdict] = field(default_factory=list)
+    inputs: dict[str, str] = field(default_factory=dict)
+    """For the report: the name of each table that was given, and of the `user_group` and `item_group` columns."""
 
     def __getitem__(self, metric: str) -> float | None:
         return self.metrics[metric].value

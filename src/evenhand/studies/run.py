@@ -14,7 +14,7 @@ from evenhand.auditing.intervals import Estimate
 from evenhand.auditing.requirements import check_form
 from evenhand.auditing.result import Audit, write_json
 from evenhand.data.output import atomic_folder, check_folder, write_table, write_text
-from evenhand.data.sources import File, Source
+from evenhand.data.sources import Source, table_name, table_names
 from evenhand.data.splits import PARTS, By, Split
 from evenhand.errors import InputError
 from evenhand.models.model import Model, RepairRecord, load
@@ -136,7 +136,9 @@ def run(
     assert repaired.repair is not None
     base_lists, lists = protocol.lists(base), protocol.lists(repaired)
     settings = {
-        "data": title or _name(interactions),
+        "data": title or table_name(interactions),
+        **table_names(users=users, items=items),
+        "content": None if content is None else list(data.content or ()),
         "split": "given" if is_split(interactions) else by,
         "rows": {part: len(getattr(protocol.split, part)) for part in PARTS},
         "min_rating": min_rating,
@@ -189,8 +191,3 @@ def _refitted(repaired: Model, protocol: Protocol) -> Model:
     base = record.base.recipe.build().learn(protocol.dataset(everything), None)
     method: Repair = repaired.recipe.build()
     return method.apply(protocol.shipping_scene(base), record.strength, record.max_loss, record.curve)
-
-
-def _name(interactions: Source | Split) -> str:
-    path = interactions.path if isinstance(interactions, File) else interactions
-    return Path(path).resolve().name if isinstance(path, str | os.PathLike) else "a table"
