@@ -1,0 +1,35 @@
+"""LightGCN: embeddings smoothed over the graph of interactions, trained by BPR's loss."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from evenhand.data.dataset import Dataset
+from evenhand.models.network_trainer import Factors, Negatives, Network, NetworkTrainer, Regularization
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
+
+if TYPE_CHECKING:
+    import torch
+
+
+class LightGCN(NetworkTrainer):
+    """Every step passes over the whole graph, so batches are large: an epoch's cost then grows only with the data."""
+
+    name: ClassVar[str] = "lightgcn"
+    purpose: ClassVar[str] = "Graph convolution without weights or activations: the strongest neural baseline."
+    source: ClassVar[str] = "He, Deng, Wang, Li, Zhang and Wang, SIGIR 2020"
+
+    factors: Factors = 64
+    layers: int = Field(3, ge=0, le=16, description="Rounds of averaging over neighbours.")
+    negatives: Negatives = 1
+    regularization: Regularization = 1e-3
+    learning_rate: LearningRate = 0.03
+    batch_size: BatchSize = 2**20
+    epochs: Epochs = 50
+    validate_every: ValidateEvery = 2
+    patience: Patience = 6
+
+    def network(self, data: Dataset, device: "torch.device") -> Network:
+        from evenhand.models.networks.lightgcn import LightGcnNetwork
+
+        return LightGcnNetwork(self, data, device)

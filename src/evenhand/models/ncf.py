@@ -1,0 +1,84 @@
+"""Neural collaborative filtering: the NeuMF model, a weighted product beside a perceptron."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from evenhand.arrays import Codes, Floats
+from evenhand.data.dataset import Dataset
+from evenhand.models.network_trainer import MinSteps, Negatives, Network, NetworkTrainer, Regularization, Widths
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
+from evenhand.ranking.mlp import MlpScorer
+from evenhand.ranking.scorers import Embeddings, FactorScorer
+from evenhand.storage import stored
+
+if TYPE_CHECKING:
+    import torch
+
+
+class NCF(NetworkTrainer):
+    name: ClassVar[str] = "ncf"
+    purpose: ClassVar[str] = "A neural network over user and item embeddings, beside their product (NeuMF)."
+    source: ClassVar[str] = "He, Liao, Zhang, Nie, Hu and Chua, WWW 2017"
+    exportable: ClassVar[bool] = False
+
+    factors: int = Field(32, ge=1, le=2048, description="Dimensions of the product branch.")
+    widths: Widths = Field((64, 32, 16, 8), min_length=2, description="The perceptron's input, then its layers.")
+    negatives: Negatives = 4
+    regularization: Regularization = 1e-3
+    learning_rate: LearningRate = 0.01
+    batch_size: BatchSize = 4096
+    min_steps: MinSteps = 20
+    epochs: Epochs = 20
+    validate_every: ValidateEvery = 2
+    patience: Patience = 3
+
+    @field_validator("widths")
+    @classmethod
+    def _even_input(cls, widths: Widths) -> Widths:
+        if widths[0] % 2:
+            raise ValueError("the first width is a user's embedding and an item's together, so it must be even")
+        return widths
+
+    def network(self, data: Dataset, device: "torch.device") -> Network:
+        from evenhand.models.networks.ncf import NcfNetwork
+
+        return NcfNetwork(self, data, device)
+
+
+@stored("ncf")
+@dataclass(frozen=True, eq=False)
+class NcfScorer(Embeddings):
+    """A vector is that side's part of the perceptron's first layer, then its factors in the product branch."""
+
+    users: Floats
+    items: Floats
+    weights: tuple[Floats, ...]
+    biases: tuple[Floats, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.users), len(self.items)
+
+    @property
+    def vectors(self) -> tuple[Floats, Floats]:
+        return self.users, self.items
+
+    def with_vectors(self, users: Floats, items: Floats) -> Self:
+        return replace(self, users=users.astype(np.float32), items=items.astype(np.float32))
+
+    @cached_property
+    def _network(self) -> MlpScorer:
+        width = len(self.weights[0])
+        product = FactorScorer(self.users[:, width:], self.items[:, width:])
+        user_part, item_part = (side[:, :width].copy() for side in self.vectors)
+        return MlpScorer(user_part, item_part, self.weights, self.biases, dot=product)
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        return self._network.block(users, items)
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return self._network.pairs(users, items)

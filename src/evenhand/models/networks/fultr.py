@@ -1,0 +1,80 @@
+"""FULTR's policy: Plackett-Luce over the dot products of a user and their candidates."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from evenhand.arrays import Array, Codes, Doubles
+from evenhand.data.dataset import Dataset
+from evenhand.models.networks.descent import Adam, Table, start_vectors
+from evenhand.models.networks.dots import dots
+from evenhand.models.networks.examples import Examples
+from evenhand.models.networks.plackett_luce import policy_gradient
+from evenhand.neural import as_array
+from evenhand.neural.loop import Losses
+from evenhand.ranking.scorers import FactorScorer
+
+if TYPE_CHECKING:
+    from evenhand.models.fultr import FULTR
+
+_REMEMBERED_QUERIES = 4000
+
+
+def disparities(groups: Codes, merit: Array, exposure: Array, n_groups: int) -> Doubles:
+    """For each group, the mean over queries of (the others' merit × its exposure − its merit × theirs).
+
+    The arrays have a row for each query. Candidates in group −1 count on neither side.
+    """
+    inside = groups >= 0
+    merit, exposure = merit * inside, exposure * inside
+    excess = merit.sum(1, keepdims=True) * exposure - merit * exposure.sum(1, keepdims=True)
+    return np.bincount(groups[inside], excess[inside], n_groups) / len(groups)
+
+
+def exposure_prices(groups: Codes, merit: Array, disparity: Doubles) -> Doubles:
+    """The slope, in each candidate's exposure, of a quarter of the sum of squared disparities.
+
+    Two groups have opposite disparities ξ, so that is the published ξ² / 2.
+    """
+    inside = groups >= 0
+    theirs, merit = disparity[groups], merit * inside
+    prices: Doubles = merit.sum(1, keepdims=True) * theirs - (merit * theirs).sum(1, keepdims=True)
+    return prices * inside / 2
+
+
+class FultrNetwork:
+    def __init__(self, settings: "FULTR", data: Dataset, device: torch.device) -> None:
+        self.settings, self.examples = settings, Examples(data, settings)
+        self.users, self.items = (
+            Table(start_vectors(counts, settings.factors, 0.01, device))
+            for counts in (data.user_counts, data.item_counts)
+        )
+        self.groups, self.disparity = data.item_groups.labels, np.zeros(len(data.item_groups))
+        self.optimiser = Adam(settings.learning_rate)
+
+    def epoch(self) -> Iterator[Losses]:
+        settings = self.settings
+        for user_codes, item_codes in self.examples.by_user(settings.negatives, settings.positives):
+            users, items = self.optimiser.gather(self.users, user_codes), self.optimiser.gather(self.items, item_codes)
+            scores = dots(users.vectors, items.vectors, users.places, items.places)
+            slopes, utility = self._reward_slopes(as_array(scores), self.groups[item_codes])
+            log_chances = scores.log_softmax(1)
+            gain = scores * torch.as_tensor(slopes).to(scores) - settings.entropy * log_chances.exp() * log_chances
+            penalty = settings.regularization * (users.penalty() + items.penalty())
+            self.optimiser.descend(penalty - gain.sum(1).mean())
+            yield {"dcg": utility, "disparity": np.abs(self.disparity).max()}
+
+    def _reward_slopes(self, scores: Array, groups: Codes) -> tuple[Doubles, float]:
+        merit = np.zeros(scores.shape)
+        merit[:, : self.settings.positives] = 1
+        prices = self.settings.fairness_weight * exposure_prices(groups, merit, self.disparity)
+        delays = self.examples.random.standard_exponential((len(scores), self.settings.samples, len(merit.T)), "f")
+        slopes, exposure, utility = policy_gradient(scores, merit, prices, delays)
+        latest = disparities(groups, merit, exposure, len(self.disparity))
+        self.disparity += (latest - self.disparity) * min(1, len(scores) / _REMEMBERED_QUERIES)
+        return slopes, utility
+
+    def scorer(self) -> FactorScorer:
+        return FactorScorer(self.users.array(), self.items.array())
