@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from evenhand.arrays import Mask
 from evenhand.data.groups import HEAD_SHARE, most_popular
 from evenhand.ranking.engine import Request, top_k
 from evenhand.repairs.repair import Repair
@@ -25,13 +26,20 @@ class HeadPenalty(Repair):
     def dial(self, scene: Scene) -> Dial:
         base, data, pool = scene.model.scorer, scene.data, scene.request.items
         head = most_popular(data.item_counts, self.head_share, np.isin(np.arange(len(data.items)), pool))
-        users = scene.request.users[:: 1 + len(data.users) // _SAMPLE].copy()
-        best_head, best_tail = (
-            top_k(base, Request(scene.k, users, data.train, pool[part])).scores for part in (head[pool], ~head[pool])
-        )
-        # A user's best head item keeps its slot until it falls under their k-th tail item, the second until the (k-1)-th.
-        width = min(best_head.shape[1], best_tail.shape[1])
-        ahead, behind = best_head[:, :width], best_tail[:, ::-1][:, :width]
-        leading = (ahead > behind) & np.isfinite(behind)
-        most = np.quantile(ahead[leading] - behind[leading], 0.9) if leading.any() else 0.0
+        most = displacing_penalty(scene, head, 0.9)
         return lambda strength: Adjustment(price=-strength * most * head).outcome(base)
+
+
+def displacing_penalty(scene: Scene, head: Mask, share: float) -> float:
+    """The amount off every head item's score at which this share of their slots goes to other items."""
+    data, pool = scene.data, scene.request.items
+    users = scene.request.users[:: 1 + len(data.users) // _SAMPLE].copy()
+    best_head, best_tail = (
+        top_k(scene.model.scorer, Request(scene.k, users, data.train, pool[part])).scores
+        for part in (head[pool], ~head[pool])
+    )
+    # A user's best head item keeps its slot until it falls under their k-th tail item, the second until the (k-1)-th.
+    width = min(best_head.shape[1], best_tail.shape[1])
+    ahead, behind = best_head[:, :width], best_tail[:, ::-1][:, :width]
+    leading = (ahead > behind) & np.isfinite(behind)
+    return float(np.quantile(ahead[leading] - behind[leading], share)) if leading.any() else 0.0

@@ -1,0 +1,82 @@
+"""CPFair: the highest total score, less a price on the better-served users' lead and on the over-shown items' lead."""
+
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+
+from evenhand.arrays import Array, Doubles, Mask
+from evenhand.data.groups import Groups
+from evenhand.errors import InputError
+from evenhand.ranking.engine import top_k
+from evenhand.repairs.budget import Judge
+from evenhand.repairs.head_penalty import displacing_penalty
+from evenhand.repairs.listwise.menus import item_groups
+from evenhand.repairs.listwise.scale import sampled_users, score_range
+from evenhand.repairs.repair import Repair
+from evenhand.repairs.scene import Adjustment, Dial, Scene
+
+_SAMPLE = 20_000
+
+
+class CPFair(Repair):
+    """Nothing in the programme couples users, so its optimum is the top k of (1 − λ1 g_u) score − λ2 h_i.
+
+    g and h are +1 for the advantaged and −1 for the others, and the score stands for relevance. At strength 1 the
+    over-shown item groups are brought down to about their share of the catalogue.
+    """
+
+    name: ClassVar[str] = "cpfair"
+    purpose: ClassVar[str] = "Shifts exposure to under-shown item groups; better-served users bear more of the cost."
+    source: ClassVar[str] = "Naghiaei, Rahmani and Deldjoo, SIGIR 2022"
+
+    consumer_weight: float = Field(0.5, ge=0, lt=1, description="λ1 at strength 1. With 0 only the items' side acts.")
+    advantaged: tuple[str, ...] | None = Field(
+        None, description="The better-served user groups. Default: by NDCG on --valid, else the more active."
+    )
+
+    def tuned(self, scene: Scene, judge: Judge | None) -> Self:
+        groups = scene.data.user_groups
+        if unknown := sorted(set(self.advantaged or ()) - set(groups.names)):
+            raise InputError(f"cpfair: there is no user group {unknown[0]!r}.")
+        if self.advantaged is not None or judge is None:
+            return self
+        ahead = _above_mean(groups, judge.base_ndcg, judge.grader.graded)
+        return self.with_settings(advantaged=tuple(np.array(groups.names)[ahead].tolist()))
+
+    def dial(self, scene: Scene) -> Dial:
+        base, data, pool = scene.model.scorer, scene.data, scene.request.items
+        users, items = data.user_groups, item_groups(scene)
+        if self.advantaged is None:
+            ahead = _above_mean(users, data.user_counts, data.user_counts > 0)
+        else:
+            ahead = np.isin(users.names, self.advantaged)
+        inside = np.isin(np.arange(len(data.items)), pool)
+        listed = top_k(base, replace(scene.request, users=sampled_users(scene, _SAMPLE))).items
+        slots = np.bincount(listed[listed >= 0], minlength=len(inside))
+        if scene.cold and items.column is None:  # New items have no head, so each is its own group.
+            over = np.where(slots * len(pool) > slots.sum(), 1.0, -1.0)
+        else:
+            over = _signs(items, _above_mean(items, slots, inside))
+        head = inside & (over > 0)
+        price = 0.0
+        if slots[head].any():
+            excess = 1 - head.sum() / len(pool) * slots.sum() / slots[head].sum()
+            price = (displacing_penalty(scene, head, max(excess, 0)) or 1e-3 * score_range(scene)[1]) / 2
+        consumer = self.consumer_weight * _signs(users, ahead)
+        # The others' scores are raised by the consumer term, so the price keeps up with them.
+        return lambda strength: Adjustment(
+            price=-strength * (1 + strength * self.consumer_weight) * price * over, user_scale=1 - strength * consumer
+        ).outcome(base)
+
+
+def _above_mean(groups: Groups, values: Array, counted: Mask) -> Mask:
+    """The groups whose counted members' mean is above that of all members."""
+    totals, sizes = (np.asarray(part, np.float64) @ groups.members for part in (values * counted, counted))
+    return np.asarray(totals * sizes.sum() > totals.sum() * sizes * (1 + 1e-9))
+
+
+def _signs(groups: Groups, ahead: Mask) -> Doubles:
+    """+1 for a member of the groups that are ahead and −1 for the others; the mean for several groups, 0 for none."""
+    return np.asarray(groups.members @ np.where(ahead, 1.0, -1.0) / np.maximum(np.diff(groups.members.indptr), 1))

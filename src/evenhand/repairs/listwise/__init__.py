@@ -1,0 +1,1 @@
+"""What the list-wise re-rankers share."""

@@ -1,0 +1,40 @@
+"""A re-ranker's weight means something only against a scale of scores. These are the scales."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from evenhand.arrays import Codes
+from evenhand.ranking.engine import Request, top_k
+from evenhand.repairs.scene import Scene
+
+_SAMPLE = 256
+
+Depth = Annotated[
+    int | None, Field(ge=1, description="How many of a user's best items are re-ranked. Default: 10 k, at least 100.")
+]
+
+
+def shortlist_depth(asked: int | None, k: int) -> int:
+    return max(100, 10 * k) if asked is None else asked
+
+
+def sampled_users(scene: Scene, most: int = _SAMPLE) -> Codes:
+    return scene.request.users[:: 1 + len(scene.data.users) // most].copy()
+
+
+def score_range(scene: Scene) -> tuple[float, float]:
+    """The mean score of a user's last shortlisted item, and how far above that their first is (never 0)."""
+    request = Request(shortlist_depth(None, scene.k), sampled_users(scene), scene.data.train, scene.pool)
+    scores = top_k(scene.model.scorer, request).scores.astype(np.float64)
+    scores = scores[np.isfinite(scores[:, 0])]
+    if not len(scores):
+        return 0.0, 1.0
+    last = np.where(np.isfinite(scores), scores, np.inf).min(axis=1)
+    return float(last.mean()), float((scores[:, 0] - last).mean() or abs(last.mean()) or 1)
+
+
+def odds(strength: float, weight: float) -> float:
+    """The λ of (1 − λ) × score + λ × fairness, where at strength ½ fairness counts `weight` times the score."""
+    return weight * strength / (weight * strength + 1 - strength)

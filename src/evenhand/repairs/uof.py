@@ -1,0 +1,145 @@
+"""User-oriented fairness: the highest total score at which the user groups' mean F1 differ by at most ε.
+
+The published programme reads the test labels. Here a label is a probability of a hit, fitted on validation data.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import Field
+from scipy.sparse import csr_array, hstack
+
+from evenhand.arrays import Codes, Doubles, Floats, kernel
+from evenhand.data.dataset import Dataset
+from evenhand.data.pairs import positions
+from evenhand.errors import InputError
+from evenhand.ranking.engine import Ranked, top_k
+from evenhand.repairs.budget import Judge
+from evenhand.repairs.listwise.policies import Reordering, relevance
+from evenhand.repairs.listwise.scale import Depth, score_range, shortlist_depth
+from evenhand.repairs.repair import Repair
+from evenhand.repairs.scene import Dial, Outcome, Scene
+from evenhand.storage import stored
+
+_CELLS = 1_000_000
+"""About how many shortlisted pairs the fit reads."""
+_LOG_RANGE, _BISECTIONS = 16.0, 20
+
+
+class UOF(Repair):
+    """The strength is the share of the gap in expected F1 that is closed, of what the shortlists allow."""
+
+    name: ClassVar[str] = "uof"
+    purpose: ClassVar[str] = "Narrows the accuracy gap between user groups, at the better-served groups' expense."
+    source: ClassVar[str] = "Li, Chen, Fu, Ge and Zhang, WWW 2021"
+    exportable: ClassVar[bool] = False
+
+    depth: Depth = None
+    hit_odds: tuple[float, float, float] | None = Field(
+        None, description="Log odds of a hit: constant, per log rank, per log(1 + history). Default: from --valid."
+    )
+    group_odds: dict[str, float] = Field({}, description="What each user group adds to those. Default: from --valid.")
+
+    def tuned(self, scene: Scene, judge: Judge | None) -> Self:
+        if judge is None or self.hit_odds is not None:
+            return self
+        from sklearn.linear_model import LogisticRegression
+
+        data, depth = scene.data, shortlist_depth(self.depth, scene.k)
+        users = _sample(data, depth, self.seed)
+        short = top_k(scene.model.scorer, replace(judge.request, k=depth, users=users))
+        rows, places = np.nonzero(short.items >= 0)
+        hits = positions(judge.grader.shard.test, users[rows], short.items[rows, places]) >= 0
+        if hits.all() or not hits.any():  # Nothing tells the groups apart.
+            return self.with_settings(hit_odds=(0.0, 0.0, 0.0))
+        traits = np.column_stack([np.log1p(places), np.log1p(data.user_counts[users[rows]])])
+        centre, groups = traits.mean(axis=0), data.user_groups
+        members = groups.of_labels(groups.labels, groups.names).members[users[rows]]
+        fit = LogisticRegression(tol=1e-6, max_iter=300).fit(hstack([csr_array(traits - centre), members]), hits)
+        slopes = fit.coef_[0]
+        return self.with_settings(
+            hit_odds=(fit.intercept_[0] - centre @ slopes[:2], min(slopes[0], 0.0), slopes[1]),
+            group_odds=dict(zip(groups.names, slopes[2:].tolist(), strict=True)),
+        )
+
+    def dial(self, scene: Scene) -> Dial:
+        if self.hit_odds is None:
+            raise InputError("uof needs validation data (--valid) to tell which users are better served.")
+        base, data, depth = scene.model.scorer, scene.data, shortlist_depth(self.depth, scene.k)
+        labels, n_groups = data.user_groups.labels, len(data.user_groups) + 1  # Users without a group are the last.
+        added = np.array([*(self.group_odds.get(name, 0.0) for name in data.user_groups.names), 0.0])
+        constant, per_rank, per_history = self.hit_odds
+        user_odds = constant + per_history * np.log1p(data.user_counts) + added[labels]
+        policy = Lagrangian(depth, scene.k, user_odds, per_rank, np.zeros(len(labels)))
+        short = top_k(base, replace(scene.request, k=depth, users=_sample(data, depth, self.seed)))
+        counted = (short.items[:, 0] >= 0) & (labels[short.users] >= 0)
+        users, scores, unit = short.users[counted], short.scores[counted], score_range(scene)[1]
+        sizes = np.bincount(labels[users], minlength=n_groups)
+        if np.count_nonzero(sizes) < 2:
+            return lambda strength: Outcome(base)
+
+        def mean_f1(multipliers: Doubles, among: Doubles) -> Doubles:
+            rows = np.flatnonzero(among[labels[users]])
+            places = np.empty((len(rows), min(scene.k, scores.shape[1])), np.int32)
+            f1 = replace(policy, multipliers=multipliers[labels]).solve(users[rows], scores[rows], places)
+            return np.bincount(labels[users[rows]], f1, n_groups) / np.maximum(sizes, 1)
+
+        start = mean_f1(np.zeros(n_groups), sizes)
+        lowest = max(start[sizes > 0].min(), mean_f1(np.full(n_groups, unit * np.exp(_LOG_RANGE)), sizes).max())
+
+        def at(strength: float) -> Outcome:
+            # A hit is likelier at a higher rank, so no list can be improved: the gap closes from above.
+            ceiling = lowest + (1 - strength) * (start.max() - lowest)
+            above, exponent, step = start > ceiling + 1e-12, np.full(n_groups, _LOG_RANGE), _LOG_RANGE
+            for _ in range(_BISECTIONS):
+                exponent -= step * (mean_f1(unit * np.exp(exponent - step), above) <= ceiling)
+                step /= 2
+            return Outcome(base, replace(policy, multipliers=(above * unit * np.exp(exponent))[labels]))
+
+        return at
+
+
+def _sample(data: Dataset, depth: int, seed: int) -> Codes:
+    """Of very many users, about as many from each group, so that a small group is measured as well as a large one."""
+    labels = data.user_groups.labels + 1
+    sizes = np.bincount(labels)
+    each = max(100, _CELLS / depth / np.count_nonzero(sizes))
+    return np.flatnonzero(np.random.default_rng(seed).random(len(labels)) * sizes[labels] < each).astype(np.int32)
+
+
+@stored("uof")
+@dataclass(frozen=True, eq=False)
+class Lagrangian(Reordering):
+    """With the constraint's multipliers fixed, users part: each takes the top k of score − multiplier × F1 added."""
+
+    k: int
+    user_odds: Doubles
+    per_rank: float
+    multipliers: Doubles
+    """For each user, that of their group."""
+
+    def pick(self, data: Dataset, shortlists: Ranked, places: Codes) -> None:
+        self.solve(shortlists.users, shortlists.scores, places)
+
+    def solve(self, users: Codes, scores: Floats, places: Codes) -> Doubles:
+        """Fill `places`, and give each user's expected F1."""
+        by_rank = np.arange(1.0, min(self.depth, scores.shape[1]) + 1) ** self.per_rank
+        return _solve(scores, np.exp(self.user_odds[users]), by_rank, self.multipliers[users], self.k, places)
+
+
+@kernel
+def _solve(scores: Floats, by_user: Doubles, by_rank: Doubles, multipliers: Doubles, k: int, places: Codes) -> Doubles:
+    f1 = np.zeros(len(scores))
+    for row in range(len(scores)):
+        size = len(relevance(scores[row], len(by_rank)))
+        hit = by_user[row] * by_rank[:size] / (1 + by_user[row] * by_rank[:size])
+        added = 2 * hit / (k + hit.sum())
+        order = np.arange(size)
+        if multipliers[row] > 0:
+            order = np.argsort(multipliers[row] * added - scores[row, :size], kind="mergesort")
+        order = order[: places.shape[1]]
+        order[:k] = np.sort(order[:k])  # The programme chooses a set, which is shown in score order.
+        places[row, : len(order)] = order
+        f1[row] = added[order[:k]].sum()
+    return f1
