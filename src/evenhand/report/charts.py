@@ -4,15 +4,16 @@ Positions are percentages and text keeps its size, so one drawing fits a phone, 
 shape or dashes as well as in colour.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from evenhand.arrays import Doubles
+from evenhand.auditing.intervals import Estimate
 from evenhand.report.axes import Axis, Scale, doubles
 from evenhand.report.markup import number, render
 
@@ -29,7 +30,7 @@ _SHAPES = (
     "M0-5.2 5.2 0 0 5.2-5.2 0z",
     "M0 5 5-4h-10z",
 )
-_DASHES = ("none", "7 3", "2 3", "9 3 2 3")
+_DASHES = ("none", "6 5", "1 4", "9 5 1 5")
 _GRID = 10
 """Steps to a percent. Neighbours on one step are drawn once, so a sorted curve's size does not grow with its data."""
 
@@ -51,6 +52,8 @@ class Series:
     labels: Sequence[str] = ()
     """Written beside each point."""
     colour: str | None = None
+    dashed: bool | None = None
+    """By default each line has dashes of its own."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,11 @@ class Bars:
     low: Values | None = None
     high: Values | None = None
     colour: str | None = None
+
+    @classmethod
+    def of(cls, name: str, estimates: Sequence[Estimate], colour: str | None = None) -> Self:
+        values, lows, highs = ([getattr(one, part) for one in estimates] for part in ("value", "low", "high"))
+        return cls(name, values, lows, highs, colour)
 
 
 def plot(
@@ -118,6 +126,15 @@ def bars(
     return render("bars.html", title=title, categories=categories, series=drawn, axis=axis, zero=zero, caption=caption)
 
 
+def split_bars(
+    title: str, categories: Sequence[str], shares: Mapping[str, Sequence[float | None]], *, caption: str = ""
+) -> Markup:
+    """How each category divides between two named parts."""
+    parts = ([(round(100 * (x or 0), 2), number(x, percent=True)) for x in own] for own in shares.values())
+    rows = list(zip(categories, zip(*parts, strict=True), strict=True))
+    return render("split.html", title=title, names=list(shares), rows=rows, caption=caption)
+
+
 def _array(values: Values | None) -> Doubles:
     return doubles(values)  # type: ignore[arg-type]
 
@@ -131,13 +148,14 @@ def _drawn(series: Series, n: int, across: Scale, up: Scale) -> dict[str, Any]:
     y, low, high = (
         np.broadcast_to(100 - up.place(_array(part)), x.shape) for part in (series.y, series.low, series.high)
     )
+    dashes = n % len(_DASHES) if series.dashed is None else int(series.dashed)
     marked = style in ("points", "joined", "ring")
     drawn: dict[str, Any] = {
         "name": series.name,
         "style": style,
         "colour": series.colour or {"reference": GREY, "ring": INK}.get(style, PALETTE[n % len(PALETTE)]),
         "shape": _SHAPES[n % len(_SHAPES)],
-        "dashes": {"line": _DASHES[n % len(_DASHES)], "reference": "4 4"}.get(style, "none"),
+        "dashes": {"line": _DASHES[dashes], "reference": "4 4"}.get(style, "none"),
         "line": "" if style in ("points", "ring", "cloud") else _path(x, y),
         "dots": "",
         "fill": "",

@@ -20,7 +20,7 @@ def render(template: str, **values: object) -> Markup:
 
 
 def number(value: float | None, *, percent: bool = False, signed: bool = False) -> str:
-    """Three significant digits, or all of a large number's.
+    """About three significant digits, or all of a large number's. Nothing small is rounded to zero.
 
     >>> number(0.03126), number(12345.6), number(0.717, percent=True), number(-0.5, signed=True), number(None)
     ('0.0313', '12,346', '71.7%', '−0.500', '–')
@@ -28,8 +28,9 @@ def number(value: float | None, *, percent: bool = False, signed: bool = False) 
     if value is None or not math.isfinite(value):
         return MISSING
     shown = value * 100 if percent else value
-    decimals = 0 if isinstance(shown, int) or not shown else max(0, 2 - math.floor(math.log10(abs(shown))))
-    if percent:
-        decimals = min(decimals, 1 if abs(shown) >= 0.1 else 3)
-    text = f"{shown:{'+' if signed and shown else ''}z,.{min(decimals, 6)}f}"
+    leading = -math.floor(math.log10(abs(shown))) if shown else 0
+    decimals = min(leading + 2, max(leading + 1, 1) if percent else max(leading, 4), 12)
+    text = (
+        f"{shown:{'+' if signed and shown else ''}z,.{0 if isinstance(shown, int) or not shown else max(decimals, 0)}f}"
+    )
     return text.replace("-", "−") + "%" * percent

@@ -31,6 +31,9 @@ class Card:
     headline: str
     text: str = ""
     tone: Tone = "plain"
+    figures: Sequence[tuple[str, str]] = ()
+    certainty: str = ""
+    """How sure the answer is."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def cell(value: object, *, percent: bool = False, signed: bool = False) -> Cell:
         return value
     if isinstance(value, Estimate):
         middle, low, high = (number(x, percent=percent, signed=signed) for x in (value.value, value.low, value.high))
-        return Cell(middle, "" if value.low is None else f"{low} to {high}")
+        return Cell(middle, "" if value.low is None or value.low == value.high else f"{low} to {high}")
     if value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
         return Cell(number(value, percent=percent, signed=signed))
     return Cell(str(value))

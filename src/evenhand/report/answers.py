@@ -1,0 +1,206 @@
+"""The first screen, in plain words. Nothing is called real unless its interval excludes zero."""
+
+from markupsafe import Markup
+
+from evenhand.auditing.glossary import term
+from evenhand.auditing.intervals import Estimate
+from evenhand.auditing.result import GroupResult
+from evenhand.data.sources import Side
+from evenhand.report.gaps import Gaps
+from evenhand.report.markup import number, render
+from evenhand.report.page import Card, Tone
+from evenhand.report.story import Story, short
+
+SHARES = ("precision", "recall", "hit_rate", "coverage", "head_share", "new_share")
+"""The metrics that read best as percentages."""
+_CATALOGUE_GAINS = ("coverage", "head_share", "reo", "gini", "rsp", "upd", "ugf_ndcg")
+_NEW_ITEM_GAINS = ("mdg_min20", "mdg_min10", "coverage", "gini", "ugf_ndcg")
+_PLAIN_NAMES = {
+    "head": "The popular 5%",
+    "tail": "The long tail",
+    "active": "The most active 5%",
+    "rest": "The less active 95%",
+}
+_PLAIN_TITLES = {
+    "coverage": "Items shown",
+    "head_share": "Popular 5%'s slots",
+    "reo": "Reach gap (REO)",
+    "mdg_min20": "Worst 20%",
+    "mdg_min10": "Worst 10%",
+}
+_GAIN_HEADLINES = {
+    "head_share": "Popular items take fewer slots",
+    "reo": "Item groups reach their users more evenly",
+    "gini": "Slots are shared more evenly",
+    "rsp": "Item groups are shown more evenly",
+    "upd": "Lists follow users' own mix of items better",
+    "ugf_ndcg": "User groups are served more evenly",
+    "mdg_min20": "The worst-served new items rank higher",
+    "mdg_min10": "The worst-served new items rank higher",
+}
+
+
+def first_screen(story: Story) -> list[Card]:
+    items = [_new_items(story)] if story.all_new else []
+    if story.column("item") or not story.all_new:
+        items.append(_group_card(story, "item", story.item_gaps))
+    rest = [_spread(story), _accuracy(story)] if story.run is None else [_gain(story), _cost(story)]
+    return [*items, _group_card(story, "user", story.user_gaps), *rest]
+
+
+def requirements(story: Story) -> Markup | None:
+    rows = []
+    for n, verdict in enumerate(story.audits[-1].requirements):
+        # Four decimals, or a near miss would look equal to its bound.
+        measured = [audit.requirements[n].measured for audit in story.audits if n < len(audit.requirements)]
+        *earlier, last = ("undefined" if value is None else f"{value:,.4f}" for value in measured)
+        detail = f"measured {last}" + "".join(f"; before the repair {value}" for value in earlier)
+        rows.append({"passed": verdict.passed, "requirement": verdict.requirement, "detail": detail})
+    return render("requirements.html", rows=rows) if rows else None
+
+
+def direction(name: str, change: Estimate) -> Tone:
+    """Whether a change in a metric is for the better, for the worse, neither, or (quiet) may be chance."""
+    better = term(name).better
+    if change.value is None or not change.excludes_zero:
+        return "quiet"
+    return "plain" if better is None else "good" if (change.value > 0) == (better == "higher") else "bad"
+
+
+def _share(value: float | None) -> str:
+    return number(value, percent=True)
+
+
+def _moves(story: Story, name: str) -> tuple[str, str]:
+    return term(name).title, story.moves((audit[name] for audit in story.audits), percent=name in SHARES)
+
+
+def _own_and_others(group: GroupResult, metric: str) -> tuple[float, float]:
+    own, gap = group.metrics[metric].value or 0.0, group.metrics[f"{metric}_gap"].value or 0.0
+    return own, max(round(own - gap, 12), 0.0)
+
+
+def _named(story: Story, side: Side, group: GroupResult) -> str:
+    column = story.column(side)
+    if column is None:
+        return _PLAIN_NAMES.get(group.name, short(group.name, 40))
+    return f"{short(column[:1].upper() + column[1:], 24)} “{short(group.name, 40)}”"
+
+
+def _group_card(story: Story, side: Side, gaps: Gaps) -> Card:
+    """On the group that is most surely behind."""
+    label, of_items = f"Under-served {side}s", side == "item"
+    if not gaps.groups:
+        reason = story.before.metrics["reo" if of_items else "ugf_ndcg"].reason
+        return Card(label, "Cannot be measured", reason or "Each group holds everyone.", "quiet")
+    worst, behind = int(gaps.order[0]), int(gaps.behind.sum())
+    stages, gap = story.group(side, gaps.groups[worst].name), gaps.estimate(worst)
+    own, others = zip(*(_own_and_others(group, "opportunity" if of_items else "ndcg") for group in stages), strict=True)
+    name = short(story.group_name(side, stages[0].name), 40)
+    rest = short(story.group_name(side, gaps.groups[1 - worst].name), 40) if gaps.mirrored else "All others"
+    figures = [(name, story.moves(own, percent=of_items)), (rest, story.moves(others, percent=of_items))]
+    text = "How often an item reaches a user who wants it" if of_items else "How accurate their lists are (NDCG)"
+    text += ", before and after:" if story.run else ":"
+    if gap.low is None or gap.high is None:
+        return Card(label, "Too little data to tell", text, "quiet", figures, "Too few users for an interval.")
+    when = " before the repair" if story.run else ""
+    scale, unit = (100, " points") if of_items else (1, "")
+    interval = f"95% interval {number(-scale * gap.high)} to {number(-scale * gap.low)}{unit}"
+    if not behind:
+        certainty = f"The widest gap{when} could be chance: {interval}."
+        return Card(label, "No group is clearly behind", text, "plain", figures, certainty)
+    more = f" and {behind - 1:,} more of {len(gaps.groups):,}" if behind > 1 else ""
+    certainty = f"The gap{when} is real: {interval}."
+    if not of_items and (stages[0].metrics["recall_gap"].high or 0) >= 0:
+        certainty += " Recall does not confirm it: the number of test items may be the cause."
+    return Card(label, _named(story, side, stages[0]) + more, text, "bad", figures, certainty)
+
+
+def _new_items(story: Story) -> Card:
+    label, audit = "Under-served new items", story.before
+    wanted = len(audit.items["mdg"].drop_nulls())
+    missed = [int((one.items["mdg"] == 0).sum()) for one in story.audits]
+    worst, best = audit.metrics["mdg_min20"], audit.metrics["mdg_max10"]
+    if worst.value is None or best.value is None:
+        return Card(label, "Cannot be measured", best.reason or "", "quiet")
+    ends = {"Worst 20%": "mdg_min20", "Best 10%": "mdg_max10"}
+    figures = [(title, _moves(story, name)[1]) for title, name in ends.items()]
+    text = f"How high they rank for users who want them (MDG){', before and after' if story.run else ''}:"
+    certainty = f"{_interval('mdg_min20', worst)} An item that few users want can miss them by chance.".strip()
+    if 10 * missed[0] < wanted:
+        headline = f"The worst served get {_share(worst.value / best.value)} of what the best do"
+        return Card(label, headline, text, "plain", figures, certainty)
+    figures += [("Reach none", story.moves(missed))] if story.run else []
+    return Card(label, f"{missed[0]:,} of {wanted:,} reach no user who wants them", text, "bad", figures, certainty)
+
+
+def _interval(name: str, found: Estimate) -> str:
+    if found.low is None or found.low == found.high:
+        return ""
+    low, high = (number(bound, percent=name in SHARES) for bound in (found.low, found.high))
+    return f"{term(name).title}: 95% interval {low} to {high}."
+
+
+def _spread(story: Story) -> Card:
+    audit = story.before
+    text = f"Of {audit.counts['items']:,} items, {int((audit.items['slots'] == 0).sum()):,} are in nobody's list."
+    figures = [_moves(story, "gini")]
+    if not story.all_new:
+        figures.insert(0, ("Slots of the popular 5%", _share(audit["head_share"])))
+    headline, certainty = f"{_share(audit['coverage'])} of the items", _interval("gini", audit.metrics["gini"])
+    return Card("What gets shown", headline, text, "plain", figures, certainty)
+
+
+def _accuracy(story: Story) -> Card:
+    audit = story.before
+    ndcg = audit.metrics["ndcg"]
+    if ndcg.value is None:
+        return Card("Accuracy", "Cannot be measured", ndcg.reason or "", "quiet")
+    figures = [_moves(story, "ndcg")]
+    if "random" in audit.references:
+        figures.append(("NDCG of random lists", number(audit.references["random"]["ndcg"])))
+    headline, text = f"{_share(audit['hit_rate'])} of users get a hit", "A hit is a listed item that they later chose."
+    return Card("Accuracy", headline, text, "plain", figures, _interval("ndcg", ndcg))
+
+
+def _gain(story: Story) -> Card:
+    assert story.run is not None
+    label, record = "What the repair gains", story.run.record
+    if not record.strength:
+        why = "Its strength is 0." if record.max_loss is None else "No strength was safely within the budget."
+        return Card(label, "Nothing: the lists are unchanged", why, "quiet")
+    watched = _NEW_ITEM_GAINS if story.all_new else _CATALOGUE_GAINS
+    better, worse = (
+        [name for name in watched if direction(name, story.changes[name]) == tone] for tone in ("good", "bad")
+    )
+    setback = " Clearly worse: " + "; ".join(" ".join(_moves(story, name)) for name in worse) + "." if worse else ""
+    if not better:
+        return Card(label, "No clear gain", f"No measure of fairness improved by more than chance.{setback}")
+    shown, shown_after = (int((audit.items["slots"] > 0).sum()) for audit in story.audits)
+    headline = _GAIN_HEADLINES.get(better[0], f"{shown_after:,} items get shown, up from {shown:,}")
+    figures = [(_PLAIN_TITLES.get(name, term(name).title), _moves(story, name)[1]) for name in better[:3]]
+    text = "The worst-served new items gain no more than chance." * (story.all_new and "mdg" not in better[0])
+    return Card(label, headline, text, "good", figures, f"Real: each change's 95% interval excludes zero.{setback}")
+
+
+def _cost(story: Story) -> Card:
+    assert story.run is not None
+    label, before, change = "What it costs", story.before["ndcg"], story.changes["ndcg"]
+    if not story.run.record.strength:
+        return Card(label, "Nothing", f"NDCG stays at {number(before)}.", "quiet")
+    if not before or change.value is None:
+        return Card(label, "Cannot be measured", "The lists had no hit before the repair.", "quiet")
+    share, budget = change.value / before, story.run.record.max_loss
+    figures = [_moves(story, "ndcg"), ("Change", number(share, percent=True, signed=True))]
+    over, text = budget is not None and -share > budget, "The repair's strength was set in advance, without a budget."
+    if budget is not None:
+        text = f"On test data that is {'over' if over else 'within'} the budget of {100 * budget:g}%."
+    if change.low is None or change.high is None:
+        return Card(label, "Too little data to tell", text, "quiet", figures, "Too few users for an interval.")
+    low, high = (number(bound / before, percent=True, signed=True) for bound in (change.low, change.high))
+    certainty = f"The change {'is real' if change.excludes_zero else 'could be chance'}: 95% interval {low} to {high}."
+    if not change.excludes_zero:
+        return Card(label, "No clear change in accuracy", text, "plain", figures, certainty)
+    if share > 0:
+        return Card(label, f"Nothing: accuracy rises {_share(share)}", text, "good", figures, certainty)
+    return Card(label, f"{_share(-share)} of the accuracy", text, "bad" if over else "plain", figures, certainty)

@@ -1,0 +1,146 @@
+"""The report's sections on the evidence: the trade-off, every metric, and what it takes to repeat the result."""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+from markupsafe import Markup
+
+from evenhand.auditing.glossary import term
+from evenhand.models.model import RepairRecord
+from evenhand.registry import METHODS, method_class
+from evenhand.report.answers import SHARES, direction
+from evenhand.report.charts import BLUE, ORANGE, Axis, Rule, Series, plot
+from evenhand.report.markup import MISSING, number
+from evenhand.report.page import Block, Cell, Section, cell, facts, table
+from evenhand.report.story import Story
+
+_SPLITS = {"random": "at random", "time": "by time", "new-items": "by new items", "given": "as given"}
+_VERDICTS = {"good": "better", "bad": "worse", "plain": "changed", "quiet": "unclear"}
+
+
+def trade_off(story: Story) -> Section:
+    assert story.run is not None
+    record = story.run.record
+    metrics = ("mdg_min20", "gini") if story.all_new else ("gini", "reo")
+    charts = [_curve(record, metric) for metric in metrics if len(record.curve) > 1]
+    intro = f"Each point is one strength of the repair, tried on validation data. Strength {record.strength:.3g} "
+    if record.max_loss is None:
+        intro += "was set in advance."
+    else:
+        intro += "is the strongest that stays within the budget with a margin for chance. Test data played no part."
+    return Section("The trade-off", [intro, *charts] if any(charts) else [])
+
+
+def _curve(record: RepairRecord, metric: str) -> Markup | None:
+    trials = [trial for trial in record.curve if trial.metrics.get(metric) is not None]
+    if not trials:
+        return None
+    losses, values = [trial.loss for trial in trials], [trial.metrics[metric] for trial in trials]
+    series = [Series("Measured", losses, values, style="joined", colour=BLUE)]
+    if record.max_loss is not None:
+        series.append(Series("With the margin", [trial.bound for trial in trials], values, style="reference"))
+    for trial, value in zip(trials, values, strict=True):
+        if trial.strength == record.strength:
+            series.append(Series("", [trial.loss], [value], style="ring", labels=["chosen"]))
+        elif not trial.strength:
+            series.append(Series("Before", [trial.loss], [value], style="points", colour=ORANGE))
+    about = term(metric)
+    return plot(
+        f"{about.title} against accuracy",
+        series,
+        Axis("Accuracy (NDCG) lost", percent=True),
+        Axis(f"{about.title}; {about.better} is fairer"),
+        rules=[] if record.max_loss is None else [Rule(f"budget {100 * record.max_loss:g}%", x=record.max_loss)],
+        caption=about.meaning,
+    )
+
+
+def every_metric(story: Story) -> Section:
+    audit, rows = story.before, []
+    for name in audit.metrics:
+        if not _applies(story, name):
+            continue
+        about, percent = term(name), name in SHARES
+        reason = f" Undefined here. {audit.metrics[name].reason}" if audit[name] is None else ""
+        row = [Cell(about.title, about.meaning + reason, strong=True)]
+        row += [cell(stage.metrics[name], percent=percent) for stage in story.audits]
+        if story.run is not None:
+            row.append(_change(story, name))
+        rows.append([*row, *(cell(theirs[name], percent=percent) for theirs in audit.references.values())])
+    stages = ["Before", "After", "Change"] if story.run else ["Value"]
+    caption = (
+        f"On test data, for lists of {audit.k}. Small figures are 95% intervals, from leaving out groups of users in "
+        "turn. A change is unclear where its interval includes zero; pt is percentage points. "
+        "A gap, RSP and REO cannot be negative, so their own intervals do not show whether they are real."
+    )
+    header = ["Metric", *stages, *map(str.title, audit.references)]
+    return Section("Every metric", [table(header, rows, caption=caption)])
+
+
+def _applies(story: Story, name: str) -> bool:
+    if name.endswith("_max"):
+        return len(story.before.user_groups) > 2
+    if name in ("rsp", "reo"):
+        return not story.all_new or story.column("item") is not None
+    return not story.all_new or name not in ("head_share", "new_share", "avg_popularity", "upd")
+
+
+def _change(story: Story, name: str) -> Cell:
+    change = story.changes[name]
+    if not change.value:
+        return Cell(MISSING if change.value is None else "none", tone="quiet")
+    shown, tone = cell(change, percent=name in SHARES, signed=True), direction(name, change)
+    text, detail = shown.text.replace("%", " pt"), shown.detail.replace("%", "")
+    return Cell(f"{text}, {_VERDICTS[tone]}", detail, tone, strong=tone != "quiet")
+
+
+def provenance(story: Story) -> Section:
+    audit, counts = story.before, story.before.counts
+    data: dict[str, object]
+    blocks: list[Block] = []
+    if story.run is None:
+        data = {role.title(): name for role, name in audit.inputs.items() if not role.endswith("_group")}
+    else:
+        settings = story.run.settings
+        rows = ", ".join(f"{count:,} {part}" for part, count in settings["rows"].items())
+        data = {
+            "Interactions": settings["data"],
+            "Users table": settings.get("users"),
+            "Items table": settings.get("items"),
+            "Content": ", ".join(settings.get("content") or ()) or None,
+            "Lowest rating": settings["min_rating"],
+            "Split": f"{_SPLITS[settings['split']]}: {rows}",
+            "Seed": str(settings["seed"]),
+        }
+        chosen = {"max_loss": settings["max_loss"], "strength": settings["strength"]}
+        blocks = [method_facts("Model", settings["model"]), method_facts("Repair", settings["repair"], chosen)]
+    data |= {
+        "Users": f"{counts['users']:,}, of whom {counts['graded_users']:,} have test items",
+        "Items": f"{counts['items']:,}, of which {counts['new_items']:,} are new",
+        "Test pairs": counts["test_pairs"],
+        "User groups": story.column("user") or "the most active 5%, and the rest",
+        "Item groups": story.column("item") or (None if story.all_new else "the most popular 5%, and the rest"),
+        "List length": audit.k,
+        "MDG depth": audit.mdg_depth,
+        "Version": f"evenhand {version('evenhand')}",
+    }
+    given = {name: value for name, value in data.items() if value is not None}
+    return Section("How to repeat it", [facts(given, title="Data"), *blocks])
+
+
+def method_facts(title: str, recipe: dict[str, Any], chosen: dict[str, Any] | None = None) -> Markup:
+    """A method's settings, written as `--set` takes them."""
+    name = recipe["method"]
+    entries = {"source": method_class(name).source} if name in METHODS else {}
+    for setting, value in (recipe["settings"] | (chosen or {})).items():
+        if value is not None:
+            entries[setting] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return facts(entries, title=f"{title}: {name}")
+
+
+def subtitle(story: Story) -> str:
+    counts = story.before.counts
+    parts = [] if story.run is None else [" repaired by ".join(story.run.audited_model.methods)]
+    parts += [f"{number(counts['users'])} users", f"{number(counts['items'])} {'new ' * story.all_new}items"]
+    return " · ".join([*parts, f"lists of {story.before.k}"])
