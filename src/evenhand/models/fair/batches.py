@@ -11,6 +11,8 @@ from evenhand.data.pairs import row_codes
 from evenhand.models.fair.inputs import Inputs
 from evenhand.models.fair.settings import FAiRSettings
 
+_PAIRS_PER_USER = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -47,7 +49,8 @@ def unit_ratings(data: Dataset) -> Floats:
 class Batches:
     def __init__(self, settings: FAiRSettings, data: Dataset, inputs: Inputs) -> None:
         self._settings, self._inputs, self._rng = settings, inputs, np.random.default_rng(settings.seed)
-        self._pairs = row_codes(data.train), data.train.indices
+        self._pairs, self._starts = (row_codes(data.train), data.train.indices), data.train.indptr
+        self._n_users = -(-settings.batch_size // _PAIRS_PER_USER)
         self._ratings = unit_ratings(data)
         totals = np.bincount(data.train.indices, self._ratings, len(data.items))
         self._reference = (totals / np.maximum(data.item_counts, 1)).astype(np.float32)
@@ -56,7 +59,7 @@ class Batches:
 
     def draw(self) -> Batch:
         settings, inputs, rng = self._settings, self._inputs, self._rng
-        pairs = rng.integers(len(self._ratings), size=settings.batch_size)
+        pairs = self._draw_pairs()
         grid = rng.choice(self._known[0], settings.scale_users), rng.choice(self._known[1], settings.scale_items)
         shown, labels = zip(*(self._members(population.members) for population in inputs.populations), strict=True)
         wanted = [
@@ -71,17 +74,23 @@ class Batches:
         weights = [(part / part.sum()).astype(np.float32) for part in weights]
         return Batch(rows, weights, users, items, ratings, grid_users, grid_items, reference, places, list(labels))
 
+    def _draw_pairs(self) -> Array:
+        """Every training pair is equally likely, but they come several to a user, so fewer users need filtering."""
+        users = self._pairs[0][self._rng.integers(len(self._ratings), size=self._n_users)]
+        users = np.repeat(users, _PAIRS_PER_USER)[: self._settings.batch_size]
+        return self._rng.integers(self._starts[users], self._starts[users + 1])
+
     def _chances_of_being_drawn(self, data: Dataset) -> list[Doubles]:
         settings, inputs, expected = self._settings, self._inputs, []
         for population in inputs.populations:
             sizes = np.diff(population.members.indptr)
             each = 1 / (sizes * len(sizes)) if settings.balance_groups else np.ones(len(sizes)) / sizes.sum()
             expected.append(settings.group_samples * (each @ population.members))
-        for role, counts, in_grid in (
-            (inputs.users, data.user_counts, settings.scale_users),
-            (inputs.items, data.item_counts, settings.scale_items),
+        for role, counts, in_pairs, in_grid in (
+            (inputs.users, data.user_counts, self._n_users, settings.scale_users),
+            (inputs.items, data.item_counts, settings.batch_size, settings.scale_items),
         ):
-            draws = settings.batch_size * counts / counts.sum() + in_grid * role.known / role.known.sum()
+            draws = in_pairs * counts / counts.sum() + in_grid * role.known / role.known.sum()
             expected[role.population][role.rows] += draws
         return [-np.expm1(-draws) for draws in expected]
 

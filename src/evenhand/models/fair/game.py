@@ -73,7 +73,7 @@ class Game:
         """The averaged networks as a scorer."""
         self.average.eval()
         filtered: list[Floats] = [
-            np.concatenate([as_array(network(rows)) for rows in vectors.split(_ROWS_AT_ONCE)])
+            np.concatenate([as_array(network(rows)) for rows in torch.split(vectors, _ROWS_AT_ONCE)])
             for network, vectors in zip(self.average.filters, self.vectors, strict=True)
         ]
         self.average.train()

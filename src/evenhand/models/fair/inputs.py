@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, Mask
+from evenhand.arrays import Codes, Floats, Mask
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
@@ -50,8 +50,7 @@ class Inputs:
 
     @classmethod
     def of(cls, settings: FAiRSettings, data: Dataset, users: Floats, items: Floats) -> Self:
-        users, items = _with_history(users, data.user_counts), _with_history(items, data.item_counts)
-        known_users, known_items = users.any(axis=1), items.any(axis=1)
+        known_users, known_items = _nonzero(users), _nonzero(items)
         if not (known_users.any() and known_items.any()):
             raise InputError(
                 "Every pre-trained user vector, or every item vector, is zero: there is nothing to filter."
@@ -72,7 +71,7 @@ class Inputs:
         vectors = np.zeros((len(people), 2 * width), np.float32)
         vectors[source.rows, source.columns], vectors[target.rows, target.columns] = users, items
         members = _groups_of_people(data, source.rows, target.rows, len(people))
-        return cls((Population(vectors, _by_group(members, vectors.any(axis=1))),), source, target)
+        return cls((Population(vectors, _by_group(members, _nonzero(vectors))),), source, target)
 
     def vectors(self, role: Role, filtered: list[Floats] | None = None) -> Floats:
         """A row for each user or item, before or after the filters. One that is not known stays zero."""
@@ -107,8 +106,8 @@ def vectors_from(model: Model, data: Dataset, valid: csr_array | None) -> tuple[
     return vectors[0], vectors[1]
 
 
-def _with_history(vectors: Floats, counts: Array) -> Floats:
-    return vectors * (counts > 0)[:, None]
+def _nonzero(vectors: Floats) -> Mask:
+    return np.asarray(vectors.any(axis=1))
 
 
 def _scaled(vectors: Floats) -> Floats:

@@ -35,7 +35,7 @@ class PairMlp(nn.Module):
     def forward(self, summed_parts: Tensor) -> Tensor:
         hidden = summed_parts
         if self.adaptive:
-            hidden, *film = summed_parts.split([self.widths[0], *self.widths, *self.widths], dim=-1)
+            hidden, *film = torch.split(summed_parts, [self.widths[0], *self.widths, *self.widths], dim=-1)
         for depth, layer in enumerate(self.layers):
             if self.adaptive:
                 hidden = hidden * (1 + film[depth]) + film[len(self.widths) + depth]

@@ -1,12 +1,10 @@
 """The paper's protocol: each user ranks their held-out items among ten that they never touched."""
 
-from itertools import combinations
-from statistics import fmean
-
 import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.auditing.grader import Grader
+from evenhand.auditing.metrics import pairwise_gaps, ratio
 from evenhand.auditing.result import point_values
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import pair_matrix, union
@@ -30,15 +28,13 @@ def sampled_metrics(grader: Grader, lists: Ranked) -> dict[str, float | None]:
     The program divides hits by all slots, or by all held-out pairs. It divides even a group's hits by all held-out
     pairs, so its recall gap is mostly the difference between the groups' sizes.
     """
-    sums, k, n_pairs = grader.sums(lists), grader.catalogue.k, max(grader.shard.test.nnz, 1)
+    sums, k, n_pairs = grader.sums(lists), grader.catalogue.k, grader.shard.test.nnz
     values = point_values(sums, grader.catalogue)
-    listed = sums.of_users("listed")[0]
-    hits, slots = k * sums.of_users("precision")[0][listed > 0], k * listed[listed > 0]
+    hits, slots = k * sums.of_users("precision"), k * sums.of_users("listed")
     pooled: dict[str, float | None] = {}
-    for name, rates in (("precision", hits / slots), ("recall", hits / n_pairs)):
-        gaps = [abs(first - second) for first, second in combinations(rates[:-1].tolist(), 2)]
-        pooled[f"pooled_{name}"] = float(rates[-1]) if len(rates) else None
-        pooled[f"pooled_ugf_{name}"] = fmean(gaps) if gaps else None
+    for name, rates in (("precision", ratio(hits, slots)), ("recall", ratio(hits, n_pairs * (slots > 0)))):
+        for prefix, value in (("pooled", rates[0, -1]), ("pooled_ugf", pairwise_gaps(rates[:, :-1])[0][0])):
+            pooled[f"{prefix}_{name}"] = None if np.isnan(value) else float(value)
     return pooled | {
         name: values[name] for name in ("precision", "recall", "ugf_precision", "ugf_recall", "rsp", "reo")
     }

@@ -19,7 +19,7 @@ def rating_factors(settings: FAiRSettings, data: Dataset, device: torch.device) 
     """A step touches only the vectors of its batch, so its cost does not depend on how many there are."""
     width, rng = settings.factors or 128, np.random.default_rng(settings.seed)
     tables = [(_FIRST_SPREAD * torch.randn(size, width, device=device)).requires_grad_() for size in data.shape]
-    optimiser = torch.optim.SparseAdam(tables, _RATE)
+    optimiser: torch.optim.Optimizer = torch.optim.SparseAdam(tables, _RATE)
     columns = row_codes(data.train), data.train.indices, unit_ratings(data)
     for _ in track(range(_EPOCHS), "Pre-training"):
         for batch in shuffled_batches(data.train.nnz, settings.batch_size, rng):
@@ -28,4 +28,4 @@ def rating_factors(settings: FAiRSettings, data: Dataset, device: torch.device) 
             optimiser.zero_grad()
             torch.autograd.backward(functional.mse_loss((users * items).sum(1), ratings))
             optimiser.step()
-    return as_array(tables[0]), as_array(tables[1])
+    return as_array(tables[0]) * (data.user_counts > 0)[:, None], as_array(tables[1]) * (data.item_counts > 0)[:, None]

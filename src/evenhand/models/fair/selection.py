@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
+from evenhand.data.pairs import keep_pairs, row_codes
 from evenhand.models.fair.protocol import sampled_grader, sampled_metrics
 from evenhand.models.fair.settings import FAiRSettings
 from evenhand.ranking.engine import Ranked, top_k
@@ -26,12 +27,10 @@ class Selection:
         graded = np.flatnonzero(np.diff(valid.indptr)).astype(np.int32)
         if len(graded) > _MOST_USERS:
             self._users = np.sort(np.random.default_rng(settings.seed).choice(graded, _MOST_USERS, replace=False))
-        chosen = np.isin(np.arange(len(data.users)), self._users)[:, None]
+        chosen = np.isin(np.arange(len(data.users)), self._users)
 
         def theirs(pairs: csr_array) -> csr_array:
-            kept = pairs.multiply(chosen).tocsr()
-            kept.eliminate_zeros()
-            return kept
+            return keep_pairs(pairs, chosen[row_codes(pairs)])
 
         self._whole = Grader.of(data, theirs(valid))
         candidates = sampled_grader(data, valid, data.train, settings.seed).shard.candidates
