@@ -1,5 +1,6 @@
 """The commands, and how errors and notes reach the terminal."""
 
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -20,8 +21,11 @@ COMMANDS = {
     "recommend": "evenhand.cli.recommend:recommend",
     "audit": "evenhand.cli.audit:audit",
     "update": "evenhand.cli.repair:update",
+    "export": "evenhand.cli.export:export",
 }
-REPRODUCTIONS: dict[str, str] = {}
+REPRODUCTIONS = {
+    "fair": "evenhand.cli.reproduce_fair:reproduce_fair",
+}
 
 
 class _Notes(logging.Handler):
@@ -71,6 +75,8 @@ def build() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a requirement failed, and 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label that the terminal cannot show must not fail the job.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, notes = logging.getLogger("evenhand"), _Notes()
     level = logger.level
     logger.addHandler(notes)

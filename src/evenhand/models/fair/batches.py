@@ -78,7 +78,7 @@ class Batches:
         """Every training pair is equally likely, but they come several to a user, so fewer users need filtering."""
         users = self._pairs[0][self._rng.integers(len(self._ratings), size=self._n_users)]
         users = np.repeat(users, _PAIRS_PER_USER)[: self._settings.batch_size]
-        return self._rng.integers(self._starts[users], self._starts[users + 1])
+        return np.asarray(self._rng.integers(self._starts[users], self._starts[users + 1]))
 
     def _chances_of_being_drawn(self, data: Dataset) -> list[Doubles]:
         settings, inputs, expected = self._settings, self._inputs, []

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from evenhand.arrays import Codes
 from evenhand.auditing.grader import Grader
 from evenhand.auditing.metrics import pairwise_gaps, ratio
 from evenhand.auditing.result import point_values
@@ -22,7 +23,7 @@ def sampled_grader(data: Dataset, held_out: csr_array, seen: csr_array, seed: in
     return Grader.of(data, held_out, seen=seen, candidates=union(held_out, negatives))
 
 
-def sampled_metrics(grader: Grader, lists: Ranked) -> dict[str, float | None]:
+def sampled_metrics(grader: Grader, lists: Ranked | Codes) -> dict[str, float | None]:
     """`pooled_*` as the authors' program computes them; the others by the paper's equations.
 
     The program divides hits by all slots, or by all held-out pairs. It divides even a group's hits by all held-out

@@ -1,0 +1,101 @@
+"""Runs of methods on one data set. Each is kept on disk when it ends, so that a study resumes where it stopped."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from evenhand import registry
+from evenhand.data.output import write_text
+from evenhand.data.tables import read_interactions, read_side_table
+from evenhand.errors import InputError
+from evenhand.method import Method
+from evenhand.models.fair import FAiR
+from evenhand.progress import track
+from evenhand.ranking.scorers import Embeddings
+from evenhand.studies.fair.bench import Bench
+from evenhand.studies.fair.corpora import Corpus
+from evenhand.studies.fair.probes import examine
+
+Record = dict[str, Any]
+OPTIMAL, PAPER = "optimal", "fair-paper"
+"""Rows that are not registered methods: the perfect ranker, and FAiR with the paper's preset for the data set."""
+
+
+class Runs:
+    def __init__(self, corpus: Corpus, folder: Path, cache: Path, seeds: range, fair: dict[str, Any]) -> None:
+        """`fair` holds settings for every run of FAiR."""
+        self.corpus, self.seeds, self.failures = corpus, seeds, dict[str, str]()
+        self.pairs = read_interactions(folder / corpus.interactions)
+        self.users = None if corpus.users is None else read_side_table(folder / corpus.users, "user")
+        self._cache, self.fair_settings = cache, fair
+        self._checksums = [hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in corpus.files]
+        self._benches: dict[int, Bench] = {}
+
+    def bench(self, seed: int) -> Bench:
+        if seed not in self._benches:
+            self._benches[seed] = Bench.of(self.corpus, self.pairs, self.users, seed)
+        return self._benches[seed]
+
+    def graded(
+        self, name: str, seeds: range | None = None, *, choose_epoch: bool = True, **variant: Any
+    ) -> list[Record]:
+        """`Bench.grade` of each run that did not fail. `variant` changes FAiR's settings."""
+
+        def work(bench: Bench, method: Any) -> Record:
+            keep = name in ("fair", "als") and not variant
+            return bench.grade(method and bench.train(method, keep=keep, choose_epoch=choose_epoch))
+
+        return self._each("graded" if choose_epoch else "last-epoch", name, variant, seeds or self.seeds, work)
+
+    def examined(self, seeds: range, *, draw: bool) -> list[Record]:
+        """`examine` of FAiR's embeddings."""
+
+        def work(bench: Bench, method: FAiR) -> Record:
+            scorer = bench.train(method, keep=True).scorer
+            assert isinstance(scorer, Embeddings)
+            return examine(bench.data, bench.inputs(method), scorer.vectors, bench.seed, draw=draw)
+
+        return self._each("drawn" if draw else "probed", "fair", {}, seeds, work)
+
+    def method(self, name: str, seed: int, **variant: Any) -> Method | None:
+        if name not in ("fair", PAPER):
+            return None if name == OPTIMAL else registry.method_class(name)(seed=seed)
+        preset = {"preset": self.corpus.in_paper} if name == PAPER else {}
+        return FAiR(
+            **{"user_to_user": self.corpus.user_to_user} | preset | self.fair_settings | variant | {"seed": seed}
+        )
+
+    def _each(
+        self, kind: str, name: str, variant: dict[str, Any], seeds: range, work: Callable[[Bench, Any], Record]
+    ) -> list[Record]:
+        records = []
+        for seed in track(seeds, f"{name} on {self.corpus.name}"):
+            label = " ".join([name, *(f"{setting}={value}" for setting, value in variant.items()), f"(seed {seed})"])
+            if label in self.failures:
+                continue
+            try:
+                records.append(self._run(kind, name, self.method(name, seed, **variant), seed, work))
+            except OSError:
+                raise  # Such as a full disk, which would lose every later run too.
+            except Exception as error:
+                self.failures[label] = str(error) if isinstance(error, InputError) else repr(error)
+                logging.getLogger("evenhand").warning(f"{label} failed on {self.corpus.name}: {self.failures[label]}")
+        return records
+
+    def _run(
+        self, kind: str, name: str, method: Method | None, seed: int, work: Callable[[Bench, Any], Record]
+    ) -> Record:
+        """A run is known by its data, its seed, all its settings (defaults too) and the version of evenhand."""
+        settings = None if method is None else method.recipe.settings
+        brought = settings and settings.get("pretrained")
+        origin = [version("evenhand"), self._checksums, settings, brought and Path(brought).stat().st_mtime_ns]
+        key = f"{name}-{kind}-{seed}-{hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]}"
+        path = self._cache / self.corpus.name / f"{key}.json"
+        if not path.is_file():
+            write_text(json.dumps(work(self.bench(seed), method)), path)
+        record: Record = json.loads(path.read_text(encoding="utf-8"))
+        return record

@@ -1,0 +1,62 @@
+"""`evenhand reproduce fair`: choose the data sets, the parts and the methods, and run them."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evenhand import registry
+from evenhand.data.output import check_folder
+from evenhand.errors import InputError
+from evenhand.models.fair import FAiR
+from evenhand.studies.fair.corpora import CORPORA, MOVIELENS_URL, locate
+from evenhand.studies.fair.parts import PARTS
+from evenhand.studies.fair.results import Reproduction
+from evenhand.studies.fair.runs import OPTIMAL, PAPER, Runs
+
+_FOR_NEW_ITEMS = ("content-knn", "deepmusic", "dropoutnet", "heater", "noise", "scale", "gen")
+
+
+def reproduce_fair(
+    out: str | os.PathLike[str],
+    data: str | os.PathLike[str] | None = None,
+    *,
+    datasets: Sequence[str] = ("ml-100k",),
+    parts: Sequence[str] | None = None,
+    methods: Sequence[str] | None = None,
+    runs: int = 5,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    url: str = MOVIELENS_URL,
+) -> Reproduction:
+    """Write `results.json` and `report.html` in `out`. Runs that finished in that folder before are not repeated.
+
+    `data` holds a folder for each data set; without it MovieLens-100K is downloaded from `url`. Run n splits and trains
+    with `seed` + n. `methods` defaults to every registered one that is not for new items, and `settings` are FAiR's.
+    """
+    if runs < 1 or seed < 0:
+        raise InputError(f"The study needs at least one run and a seed of 0 or more, not {runs} and {seed}.")
+    FAiR(**(settings or {}))
+    usual = [*(name for name in registry.METHODS if name not in _FOR_NEW_ITEMS), OPTIMAL]
+    methods = _among(methods or usual, [*usual, PAPER], "method")
+    parts, datasets = _among(parts or list(PARTS), PARTS, "part"), _among(datasets, CORPORA, "data set")
+    out = Path(out).expanduser()
+    check_folder(out, ["results.json", "report.html"])
+    source = None if data is None else Path(data).expanduser()
+    folders = {name: locate(CORPORA[name], source, out / "data", url) for name in datasets}
+    result = Reproduction({}, {})
+    for name, folder in folders.items():
+        done = Runs(CORPORA[name], folder, out / "runs", range(seed, seed + runs), dict(settings or {}))
+        result.findings[name] = {part: PARTS[part](done, methods) for part in parts}
+        result.failures.update({f"{name}: {label}": error for label, error in done.failures.items()})
+    result.to_json(out / "results.json")
+    result.to_html(out / "report.html")
+    return result
+
+
+def _among(asked: Sequence[str], known: Collection[str], what: str) -> list[str]:
+    names = list(dict.fromkeys(name.lower() for name in ([asked] if isinstance(asked, str) else asked)))
+    for name in names:
+        if name not in known:
+            raise InputError(f"This study has no {what} {name!r}. Choose from: {', '.join(known)}.")
+    return names
