@@ -1,7 +1,9 @@
 """Faults that users of other recommender tools have reported, each with its right result, through the commands."""
 
+import io
 import json
 import math
+import sys
 
 import numpy as np
 import polars as pl
@@ -77,6 +79,18 @@ def test_seen_items_in_lists_and_test_data_are_counted_and_said(audit):
     done, _ = audit(lists=LIST + "v,a,1\nv,b,2\n", test="user,item\nu,a\nv,c\n")
     assert done.status == 0
     assert [line.split()[1] for line in done.err.splitlines() if "seen" in line or "training" in line] == ["2", "1"]
+
+
+def test_skipped_ranks_are_said(audit):
+    assert "skip ranks" in audit(lists="user,item,rank\nu,a,1\nu,b,3\nv,x,1\nv,y,2\nv,z,3\n")[0].err
+    assert "skip ranks" not in audit("--k 2", lists=LIST + "v,x,1\n")[0].err
+
+
+def test_a_label_that_the_terminal_cannot_show(audit, monkeypatch, tmp_path):
+    (tmp_path / "users.csv").write_text("user,city\nu,Zürich\nv,東京\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert audit("--k 3 --users users.csv --user-group city")[0].status == 0
+    assert rb"Z\xfcrich" in terminal.buffer.getvalue()
 
 
 def test_an_empty_pool_is_refused(audit):

@@ -91,6 +91,7 @@ def test_typed_times_and_counters_keep_their_order(times):
 def test_lists_need_a_rank_or_a_score(saved, caplog):
     assert read_lists(saved("user;item;prediction\n1;a;0,123\n1;b;1,250\n"))["score"].to_list() == [0.123, 1.25]
     assert read_lists(saved("user,item,rank,score\n1,a,1.0,\n")).rows() == [(1, "a", 1)]
+    assert read_lists(saved("user,item,rank,rating\n1,a,1,\n1,b,2,4\n")).columns == ["user", "item", "rank"]
     assert read_lists(saved("user,item,position\n1,a,0\n1,b,1\n"))["rank"].to_list() == [1, 2]
     assert "start at 0" in caplog.text
     for text, message in (
@@ -215,7 +216,7 @@ def test_side_tables_with_several_labels_or_rows(saved):
     assert recbole.to_dicts() == [{"item": 1, "class": ["Drama", "War"]}]
     tags = read_side_table(saved("userId,movieId,tag,timestamp\n1,5,b,9\n2,5,a,9\n3,5,a,9\n3,6,c,9\n"), "item")
     assert tags.rows() == [(5, "a|b"), (6, "c")]
-    assert len(read_side_table(saved("user,sex\n1,F\n1,F\n"), "user")) == 1
+    assert len(read_side_table(saved("user,sex,*\n1,F,x\n1,F,x\n"), "user")) == 1
     with pytest.raises(InputError, match="rows 2 and 3: user 1 is there twice"):
         read_side_table(saved("user,sex\n1,F\n1,M\n"), "user")
 
@@ -254,7 +255,7 @@ def test_lists_of_ids(saved):
     assert read_ids(pl.DataFrame({"item": plain}).to_arrow(), "item").to_list() == [3, 1]
     assert read_ids([7, "007"], "user").to_list() == ["7", "007"]
     assert read_ids(saved("item\nred shoe\nblue hat\n"), "item").to_list() == ["red shoe", "blue hat"]
-    assert read_ids(saved("a\nb\n", columns="item"), "item").to_list() == ["a", "b"]
+    assert read_ids(saved("x^a\nb\n", columns="item"), "item").to_list() == ["x^a", "b"]
     assert read_ids([], "user").is_empty()
     for source in ([1, None], [1.5], [True], saved("a\nb\n")):
         with pytest.raises(InputError):

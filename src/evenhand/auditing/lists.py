@@ -1,5 +1,7 @@
 """A table of lists from any system, as a matrix of codes."""
 
+import logging
+
 import numpy as np
 import polars as pl
 
@@ -20,6 +22,9 @@ def list_matrix(lists: pl.DataFrame, users: Ids, items: Ids, depth: int) -> Code
     if by_rank and tied >= 0:
         user, rank = lists["user"][tied], lists["rank"][tied]
         raise InputError(f"The list of user {user!r} has two items at rank {rank}. Give each user one list.")
+    places = np.arange(1, matrix.shape[1] + 1)
+    if by_rank and keys.filter(keys <= len(places)).sum() != (matrix >= 0).sum(axis=0) @ places:
+        logging.getLogger("evenhand").warning("Some lists skip ranks. Their items move up to fill the gaps.")
     return matrix
 
 

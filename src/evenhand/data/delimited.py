@@ -81,10 +81,11 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
         header = find_header(rows, wanted, text.name)
         skipped = ends[header.start - 1] if header.start else 0
     body = _Body(text, separator, header, skipped, quoted=not published and separator != "::")
-    spaced = separator == " " or any(f'{separator} "' in line for line in lines)
+    # Polars takes neither runs of spaces nor a space before a quote, and takes x^ at the start for zlib data.
+    irregular = separator == " " or any(f'{separator} "' in line for line in lines) or lines[0].startswith("x^")
 
     def fetch(chosen: Choice) -> Loaded:
-        if not spaced:
+        if not irregular:
             with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError):
                 return body.load(body.direct(recode=old_line_ends), chosen)
         return body.load(body.requoted(), chosen)
@@ -149,11 +150,11 @@ class _Body:
     def requoted(self) -> pl.LazyFrame:
         """By way of the csv module, which takes a quote inside a value (12" vinyl) and can say which row is wrong."""
         try:
-            return self._scan(self._rewritten(quoted=self.quoted), ",", 0, quoted=True)
+            return self._scan(self._rewritten(quoted=self.quoted), ",", 1, quoted=True)
         except InputError:
             if self.separator not in ("\t", "|"):
                 raise
-        return self._scan(self._rewritten(quoted=False), ",", 0, quoted=True)  # Such files often never quote.
+        return self._scan(self._rewritten(quoted=False), ",", 1, quoted=True)  # Such files often never quote.
 
     def load(self, rows: pl.LazyFrame, chosen: Choice) -> Loaded:
         """Columns of plain numbers become numbers batch by batch, so that a large file is never held as text."""
@@ -205,6 +206,7 @@ class _Body:
     def _rewritten(self, *, quoted: bool) -> bytes:
         width, done = len(self.header.names), 0
         output = io.StringIO()
+        output.write("\n")  # A line to skip, so that no id is taken for the signature of compressed data.
         writer = csv.writer(output, lineterminator="\n")
         with self.text.opened() as file:
             lines = (line.lstrip("\ufeff") for line in islice(file, self.skipped_lines, None))

@@ -39,7 +39,7 @@ def clean_ids(values: pl.Series, table: Table) -> pl.Series:
         raise InputError(f"{table.place(values)}: ids are integers or text, not {dtype}. {_EXPORT_AGAIN}")
     _present(values, table)
     table.refuse(values, values % 1 != 0, "is not a whole number, so it cannot be an id", _EXPORT_AGAIN)
-    if dtype.is_float():
+    if dtype.is_float() and len(values):
         too_long = values.abs() >= _EXACT_BELOW[dtype.base_type()]  # type: ignore[index]
         table.refuse(values, too_long, _ROUNDED, _EXPORT_AGAIN)
         _log.warning(f"{table.place(values)}: the ids are floats, and are read as whole numbers.")

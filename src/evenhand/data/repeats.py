@@ -15,9 +15,8 @@ def without_repeats(frame: pl.DataFrame, keys: Sequence[str], table: Table, advi
     hashes.sort()  # Far less memory than a hash table of the rows.
     if not np.any(hashes[1:] == hashes[:-1]):
         return frame
-    first_of_key, first_of_row = (
-        frame.select(pl.struct(by).is_first_distinct()).to_series() for by in (keys, pl.all())
-    )
+    numbered = pl.DataFrame({str(place): column for place, column in enumerate(frame)})  # A name can be a pattern.
+    first_of_key, first_of_row = (rows.to_struct().is_first_distinct() for rows in (frame.select(keys), numbered))
     if len(disagreeing := (first_of_row & ~first_of_key).arg_true()):
         values = frame.select(keys).row(disagreeing[0], named=True)
         same = frame.select(pl.all_horizontal(pl.col(key) == frame[key].slice(disagreeing[0], 1) for key in keys))

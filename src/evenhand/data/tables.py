@@ -68,7 +68,10 @@ def read_lists(source: Source, what: str = "the lists") -> pl.DataFrame:
     table = open_table(source, what, "user", "item")
     if not table.wanted.candidates(table.columns, "item") and table.find("recommendations"):
         return _unnested(table, table.load(table.choose("user", "recommendations")), "recommendations")
-    frame = table.load(table.choose("user", "item", optional=("rank", "score")))
+    chosen = table.choose("user", "item", optional=("rank", "score"))
+    if "rank" in chosen and key(chosen.get("score", "")) in ("rating", "relevance"):
+        del chosen["score"]  # Beside a rank, this is more likely the truth joined on, with gaps, than a score.
+    frame = table.load(chosen)
     if frame["item"].dtype.is_nested():
         return _unnested(table, frame, "item")
     order = [column for column in frame.get_columns()[2:] if column.null_count() < len(column)]

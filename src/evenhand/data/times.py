@@ -70,7 +70,7 @@ def _from_numbers(values: pl.Series, table: Table) -> pl.Series:
     for form, scale in (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 10**6)):
         if 19e6 < highest / scale < 21e6 and (found := _parsed(values.cast(pl.String), form)) is not None:
             return found
-    if not table.typed and highest < 80_000 and (values > 20_000).all():
+    if not table.typed and 20_000 < highest < 80_000 and (values > 20_000).all():
         table.warn("the times are read as a spreadsheet's numbers of days.")
         return ((values - _SHEET_EPOCH) * 86_400_000.0).round().cast(pl.Int64).cast(pl.Datetime("ms")).cast(TIME)
     per_second = next((unit for unit in (1, 10**3, 10**6) if highest < 10**11 * unit), 10**9)
