@@ -133,6 +133,10 @@ class Dataset:
 
     def known_pairs(self, source: Source, what: str, *, warn: bool = False) -> csr_array:
         """The pairs whose user and item are both known. With `warn`, passing over the others is said."""
+        return pair_matrix(*self.pair_codes(source, what, warn=warn), self.shape)
+
+    def pair_codes(self, source: Source, what: str, *, warn: bool = False) -> tuple[Codes, Codes]:
+        """The user and item of each row, −1 where unknown."""
         pairs = read_pairs(source, what=what)
         users, items = self.users.codes(pairs["user"]), self.items.codes(pairs["item"])
         unknown = np.count_nonzero((users < 0) | (items < 0))
@@ -140,7 +144,7 @@ class Dataset:
             self.users.require_overlap(pairs["user"], what, "the model")
         if unknown and (warn or unknown == len(pairs)):
             _log.warning(f"Passed over {unknown:,} of {what}: the model does not know their user or item.")
-        return pair_matrix(users, items, self.shape)
+        return users, items
 
     def validation(self, source: Source, *, strict: bool = True) -> csr_array | None:
         """Held-out pairs to choose settings on. Unless `strict`, having none that can be used gives None."""

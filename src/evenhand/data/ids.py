@@ -1,5 +1,6 @@
 """Users' ids and the integer codes that stand for them everywhere inside."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,6 +14,8 @@ from evenhand.limits import check_limit
 from evenhand.storage import stored
 
 _WIDEST_TABLE = 1 << 25
+_HANDFUL = 16
+"""So few values that a search for each takes less time than starting a Polars query."""
 
 
 @stored("ids")
@@ -45,15 +48,18 @@ class Ids:
         return len(self.labels)
 
     def take(self, codes: Array) -> pl.Series:
-        return self.labels.gather(codes)
+        return self.labels[pl.Series(np.asarray(codes, np.uint32))]  # `gather` would start a query.
 
     def codes(self, values: pl.Series) -> Codes:
         """The code of each value, or −1 for one that is not among the ids."""
-        values = _as_type(values, self.labels.dtype)
+        if self._table is None or values.dtype != pl.Int64 or values.has_nulls():  # The table takes Int64 as it is.
+            values = _as_type(values, self.labels.dtype)
         if not len(self) or not len(values):
             return np.full(len(values), -1, np.int32)
         if self._table is not None and not values.has_nulls():
             return _look_up(values.to_numpy(), *self._table)
+        if len(values) <= _HANDFUL:
+            return np.array([self._code(value) for value in values.to_list()], np.int32)
         if len(values) * 20 < len(self):  # Too few to pay for hashing every label.
             ordered, order = self._ordered
             place = ordered.search_sorted(values).clip(0, len(self) - 1)
@@ -69,6 +75,11 @@ class Ids:
                 f"No {values.name} id of {theirs} is in {ours}: they have {values[0]!r} and {self.labels[0]!r}, "
                 "for example. Check that both use the same ids, spelled the same way."
             )
+
+    def _code(self, value: int | str | None) -> int:
+        ordered, order = self._ordered
+        place = len(self) if value is None else bisect_left(ordered, value)  # type: ignore[arg-type]
+        return int(order[place]) if place < len(self) and ordered[place] == value else -1
 
     @cached_property
     def _table(self) -> tuple[Codes, int] | None:

@@ -4,20 +4,26 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from evenhand import registry, storage
-from evenhand.arrays import Codes
-from evenhand.data.dataset import Dataset
+from evenhand.arrays import Codes, Doubles
+from evenhand.data.dataset import Dataset, each
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import pair_matrix, union
 from evenhand.data.sources import Source
 from evenhand.data.tables import read_ids
 from evenhand.errors import InputError
 from evenhand.method import Recipe
+from evenhand.models.cohort import Cohort, Pairs, rows_of, scorer_of
+from evenhand.models.fold_in import fold_in_weights
 from evenhand.ranking.engine import Policy, Ranked, Request, check_k, rank
-from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
 
 
 @storage.stored("trial")
@@ -94,26 +100,64 @@ class Model:
         exclude: Source | Sequence[Source] | None = None,
         pool: Source | None = None,
         candidates: Source | None = None,
+        history: Any = None,
     ) -> pl.DataFrame:
         """Each user's top k as `user, item, rank, score`, without training items or those in `exclude`.
 
         `users` is an id, several, or a table with a user column; None is everyone. `pool` holds the only items to
-        rank, and `candidates` the only pairs.
+        rank, and `candidates` the only pairs. `history` serves users whom the model was not trained on: a table of
+        their interactions (`users` then defaults to those in it), or one user's items. Safe from many threads.
         """
         check_k(k)
+        items = self.pool_codes(pool)
+        if history is not None:
+            lists: pl.DataFrame = self._desk.recommend(users, k, history, exclude, items, candidates)
+            return lists
+        codes, data = self._user_codes(users), self.data
+        if len(codes) < len(data.users):
+            self.require_independent_lists()
+        excluded = [data.pair_codes(source, "the excluded pairs") for source in each(exclude)]
+        offered = None if candidates is None else data.pair_codes(candidates, "the candidates", warn=True)
+        return self.labelled(self.rank_with(k, codes, excluded, items, offered))
+
+    def rerank(self, scores: Source, k: int = 10, *, exclude: Source | Sequence[Source] | None = None) -> pl.DataFrame:
+        """Apply the repair to the `user, item, score` of the caller's own ranker, and give each user's top k.
+
+        The scores must be on the scale of those that the repair was fitted on.
+        """
+        check_k(k)
+        lists: pl.DataFrame = self._desk.rerank(scores, k, exclude)
+        return lists
+
+    def export(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write the factors with the repair folded in, and the table of scale and price for another ranker."""
+        written: list[Path] = registry.resolve("evenhand.serving.export:export")(self, folder)
+        return written
+
+    def rank_with(
+        self, k: int, users: Codes, excluded: Sequence[Pairs], pool: Codes | None, candidates: Pairs | None
+    ) -> Ranked:
+        """Lists in codes. For some of the users, the work is on their rows alone."""
         data = self.data
-        request = Request(
-            k,
-            self._user_codes(users),
-            data.seen(exclude),
-            None if pool is None else data.pool(pool),
-            None if candidates is None else data.known_pairs(candidates, "the candidates", warn=True),
-        )
-        if request.pool is not None:
-            self.require_scores(request.pool)
-        if self.policy is not None and len(request.users) < len(data.users):
-            self._require_independent_lists()
-        return self.labelled(self.rank(request))
+        if not len(users) or (not excluded and candidates is None):
+            return self.rank(Request(k, users, data.train, pool))
+        if len(users) == len(data.users):
+            seen = union(data.train, *(pair_matrix(*pairs, data.shape) for pairs in excluded))
+            offered = None if candidates is None else pair_matrix(*candidates, data.shape)
+            return self.rank(Request(k, users, seen, pool, offered))
+        train, n_items = data.train[users], len(data.items)
+        seen = union(train, *(rows_of(users, pairs, n_items) for pairs in excluded))
+        request = Request.everyone(seen, k, pool, None if candidates is None else rows_of(users, candidates, n_items))
+        cohort = Cohort.of(data, Ids(data.users.take(users)), train)
+        ranked = rank(scorer_of(self.scorer, users), self.policy, cohort, request)
+        return Ranked(users[ranked.users], ranked.items, ranked.scores)
+
+    def pool_codes(self, pool: Source | None) -> Codes | None:
+        if pool is None:
+            return None
+        codes = self.data.pool(pool)
+        self.require_scores(codes)
+        return codes
 
     def require_scores(self, pool: Codes) -> None:
         """Say so where the model has learned nothing of a pool's items, as their order would be arbitrary."""
@@ -133,39 +177,62 @@ class Model:
 
     def labelled(self, ranked: Ranked) -> pl.DataFrame:
         """Lists in the ids that came in."""
-        filled = ranked.items >= 0
-        rows, places = np.nonzero(filled)
-        return pl.DataFrame(
-            {
-                "user": self.data.users.take(ranked.users[rows]),
-                "item": self.data.items.take(ranked.items[filled]),
-                "rank": (places + 1).astype(np.int32),
-                "score": ranked.scores[filled],
-            }
-        )
+        return labelled(ranked, self.data)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically, that `evenhand.load` reads."""
         storage.save(self, path, self.methods)
 
+    @cached_property
+    def fold_in(self) -> Doubles:
+        """The weights that give a user's vector from their history, fitted once."""
+        assert isinstance(self.scorer, Embeddings)
+        users, items = self.scorer.vectors
+        return fold_in_weights(users, self.data.train, items)
+
+    @cached_property
+    def _desk(self) -> Any:
+        return registry.resolve("evenhand.serving.desk:Desk")(self)
+
     def _user_codes(self, users: Any) -> Codes:
         if users is None:
             return np.arange(len(self.data.users), dtype=np.int32)
-        ids = read_ids([users] if isinstance(users, str | int | np.integer) else users, "user")
+        ids = user_ids(users)
         codes = self.data.users.codes(ids)
         if (codes < 0).any():
             raise InputError(
                 f"The model does not know user {ids.filter(codes < 0)[0]!r} ({(codes < 0).sum():,} of the "
-                f"{len(ids):,} asked for). Serve them from their history, or add them with `evenhand update`."
+                f"{len(ids):,} asked for). Give their `history`, or add them with `evenhand update`."
             )
         return codes
 
-    def _require_independent_lists(self) -> None:
-        if not registry.method_class(self.recipe.method).serves_one_user:
+    def require_independent_lists(self) -> None:
+        if self.policy is not None and not registry.method_class(self.recipe.method).serves_one_user:
             raise InputError(
                 f"{self.recipe.method} shares the items out among all users at once, so it cannot serve only some. "
                 "Recommend for everyone and look the lists up, or use a repair such as balance."
             )
+
+
+def user_ids(users: Any) -> pl.Series:
+    """The distinct ids in one id, several, or a table."""
+    if isinstance(users, np.integer):
+        users = int(users)
+    return read_ids([users] if isinstance(users, str | int) else users, "user")
+
+
+def labelled(ranked: Ranked, data: Dataset) -> pl.DataFrame:
+    """`user, item, rank, score`."""
+    filled = ranked.items >= 0
+    rows, places = np.nonzero(filled)
+    return pl.DataFrame(
+        [
+            data.users.take(ranked.users[rows]).alias("user"),
+            data.items.take(ranked.items[filled]).alias("item"),
+            pl.Series("rank", (places + 1).astype(np.int32)),
+            pl.Series("score", ranked.scores[filled]),
+        ]
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Model:

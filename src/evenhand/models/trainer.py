@@ -52,8 +52,8 @@ class Trainer(Method):
 
     def user_vectors(self, model: Model, history: csr_array) -> Floats:
         """The vectors of users who are known only by their rows of `history`."""
-        users, items = self._embeddings(model).vectors
-        return folded_in(fold_in_weights(users, model.data.train, items), history, items)
+        items = self._embeddings(model).vectors[1]
+        return folded_in(model.fold_in, history, items)
 
     def extend(self, model: Model, growth: Growth) -> Model:
         """Take later users, items and interactions without training again.

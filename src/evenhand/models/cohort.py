@@ -1,0 +1,91 @@
+"""Some users taken by themselves, so that the work for a request does not grow with the number of all users."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Codes, Doubles, Floats
+from evenhand.data.dataset import Dataset
+from evenhand.data.groups import Groups
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import pair_matrix
+from evenhand.ranking.dots import ItemIndex
+from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+
+Pairs: TypeAlias = tuple[Codes, Codes]
+"""The user and the item of each pair."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cohort(Dataset):
+    """A row for each of some users. What it says of the items is counted over all the users of `whole`."""
+
+    whole: Dataset
+
+    @classmethod
+    def of(cls, whole: Dataset, users: Ids, train: csr_array) -> "Cohort":
+        return cls(users, whole.items, train, item_table=whole.item_table, item_group=whole.item_group, whole=whole)
+
+    @cached_property
+    def item_counts(self) -> Array:
+        return self.whole.item_counts
+
+    @cached_property
+    def item_groups(self) -> Groups:
+        return self.whole.item_groups
+
+
+def scorer_of(scorer: Scorer, users: Codes) -> Scorer:
+    """The scorer whose user n is `users[n]`."""
+    if isinstance(scorer, FactorScorer):
+        return with_users(scorer, scorer.user_factors[users])
+    if isinstance(scorer, TableScorer):
+        return TableScorer(scorer.scores[users])
+    return SomeUsers(scorer, users)
+
+
+def with_users(scorer: FactorScorer, vectors: Array) -> FactorScorer:
+    """Other users for the same items, which are neither checked nor indexed again."""
+    return _SameItems(np.require(vectors, np.float32, ["C", "W"]), scorer.item_factors, scorer)
+
+
+@dataclass(frozen=True, eq=False)
+class _SameItems(FactorScorer):
+    whole: FactorScorer
+
+    def __post_init__(self) -> None:
+        """The items were checked in `whole`."""
+
+    @cached_property
+    def index(self) -> ItemIndex:
+        return self.whole.index
+
+    @cached_property
+    def item_gram(self) -> Doubles:
+        return self.whole.item_gram
+
+
+@dataclass(frozen=True, eq=False)
+class SomeUsers(Scorer):
+    whole: Scorer
+    users: Codes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.users), self.whole.shape[1]
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        return self.whole.block(self.users[users], items)
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return self.whole.pairs(self.users[users], items)
+
+
+def rows_of(users: Codes, pairs: Pairs, n_items: int) -> csr_array:
+    """A row for each of `users`, with those of the (user, item) pairs that are theirs."""
+    order = np.argsort(users)
+    rows = order[np.searchsorted(users, pairs[0], sorter=order) % len(users)]
+    return pair_matrix(np.where(users[rows] == pairs[0], rows, -1), pairs[1], (len(users), n_items))

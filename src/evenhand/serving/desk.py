@@ -1,0 +1,162 @@
+"""Requests that bring their own data: a visitor's history, or another ranker's scores."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Codes, Floats, Mask
+from evenhand.data.dataset import each
+from evenhand.data.formats import as_file
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import code_pairs, union
+from evenhand.data.sources import Source
+from evenhand.data.tables import read_ids, read_pairs, read_scores
+from evenhand.errors import InputError
+from evenhand.models.cohort import Cohort, scorer_of, with_users
+from evenhand.models.model import Model, labelled, user_ids
+from evenhand.models.trainer import Trainer
+from evenhand.ranking.engine import Request, rank
+from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer, TableScorer
+from evenhand.serving.steps import Step, steps_of
+
+_Exclude = Source | Sequence[Source] | None
+_Serve = Callable[[Cohort, Codes | None], tuple[Scorer, Request]]
+"""Takes some users, and their codes in the model or None for visitors."""
+
+
+@dataclass(frozen=True, eq=False)
+class Desk:
+    """Keeps what is fitted for the first request, and changes nothing after."""
+
+    model: Model
+
+    def recommend(
+        self, users: Any, k: int, history: Any, exclude: _Exclude, pool: Codes | None, candidates: Source | None
+    ) -> pl.DataFrame:
+        asked, pairs = _asked_with_history(users, history)
+        self._check_items(pairs, "the history")
+        excluded = _excluded(exclude)
+        offered = None if candidates is None else read_pairs(candidates, what="the candidates")
+        if offered is not None:
+            self._check_items(offered, "the candidates")
+
+        def serve(cohort: Cohort, codes: Codes | None) -> tuple[Scorer, Request]:
+            given = _rows(pairs, cohort)
+            seen = union(cohort.train, given, *(_rows(table, cohort) for table in excluded))
+            scorer = self._visitors(given) if codes is None else scorer_of(self.model.scorer, codes)
+            return scorer, Request.everyone(seen, k, pool, None if offered is None else _rows(offered, cohort))
+
+        data = self.model.data
+        codes = data.users.codes(asked)
+        known = codes >= 0
+        untrained = known & (data.user_counts[codes] == 0)
+        if untrained.any():  # Known from a side table alone.
+            known &= ~untrained | (Ids.of(pairs["user"]).codes(asked) < 0)
+        return self._lists(asked, known, serve, pairs)
+
+    def rerank(self, scores: Source, k: int, exclude: _Exclude) -> pl.DataFrame:
+        table, excluded = read_scores(scores), _excluded(exclude)
+        self.model.data.items.require_overlap(table["item"], "the scores", "the model")
+        self._check_items(table, "the scores")
+
+        def serve(cohort: Cohort, codes: Codes | None) -> tuple[Scorer, Request]:
+            values = code_pairs(table, cohort.users, cohort.items, "score")
+            for step in self._steps:
+                values = step.rescored(values, codes, cohort.train)
+            seen = union(cohort.train, *(_rows(pairs, cohort) for pairs in excluded))
+            return TableScorer(values), Request.everyone(seen, k)
+
+        asked = table["user"].unique(maintain_order=True)
+        return self._lists(asked, self.model.data.users.codes(asked) >= 0, serve, table.clear())
+
+    def _lists(self, asked: pl.Series, known: Mask, serve: _Serve, history: pl.DataFrame) -> pl.DataFrame:
+        model, data = self.model, self.model.data
+        model.require_independent_lists()
+        if not len(asked):
+            return model.recommend([])
+        if asked.dtype.is_integer() and data.users.labels.dtype.is_integer():
+            narrowed = asked.cast(data.users.labels.dtype, strict=False)  # The type that other requests answer in.
+            asked = asked if narrowed.has_nulls() else narrowed
+        parts = []
+        for are_known in np.unique(known):
+            users = Ids(asked.filter(known == are_known).sort())
+            codes = data.users.codes(users.labels) if are_known else None
+            train = code_pairs(history, users, data.items) if codes is None else data.train[codes]
+            cohort = Cohort.of(data, users, train)
+            scorer, request = serve(cohort, codes)
+            parts.append(labelled(rank(scorer, model.policy, cohort, request), cohort))
+        if len(asked) == 1:
+            return parts[0]
+        return asked.to_frame().join(pl.concat(parts), "user", maintain_order="left_right")
+
+    def _visitors(self, history: csr_array) -> Scorer:
+        root = self.model.root
+        if not isinstance(root.scorer, Embeddings):
+            raise InputError(
+                f"This {root.recipe.method} model has no vectors from which to score a user whom it does not know. "
+                "Pass your own scores to `rerank`, or add the user with `evenhand update`."
+            )
+        vectors = self._trainer.user_vectors(root, history)
+        if (blank := np.diff(history.indptr) == 0).any():
+            vectors = np.where(blank[:, None], self._average_user, vectors)
+        scorer: Scorer
+        if isinstance(root.scorer, FactorScorer):
+            scorer = with_users(root.scorer, vectors)
+        else:
+            scorer = root.scorer.with_vectors(vectors, root.scorer.vectors[1])
+        for step in self._steps:
+            scorer = step.for_visitors(scorer, history)
+        return scorer
+
+    def _check_items(self, pairs: pl.DataFrame, what: str) -> None:
+        unknown = self.model.data.items.codes(pairs["item"]) < 0
+        if unknown.any():
+            logging.getLogger("evenhand").warning(
+                f"Passed over {unknown.sum():,} of {len(pairs):,} rows of {what}: the model does not know their item "
+                f"(such as {pairs['item'].filter(unknown)[0]!r}). Give it later items with `evenhand update`."
+            )
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        return steps_of(self.model)
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        trainer: Trainer = self.model.root.recipe.build()
+        return trainer
+
+    @cached_property
+    def _average_user(self) -> Floats:
+        scorer = self.model.root.scorer
+        assert isinstance(scorer, Embeddings)
+        return scorer.vectors[0].mean(axis=0, dtype=np.float64).astype(np.float32)  # type: ignore[no-any-return]
+
+
+def _asked_with_history(users: Any, history: Any) -> tuple[pl.Series, pl.DataFrame]:
+    asked = None if users is None else user_ids(users)
+    is_table = as_file(history) or isinstance(history, Mapping) or hasattr(history, "columns")
+    is_records = isinstance(history, list) and history and isinstance(history[0], Mapping)
+    if not is_table and not is_records:
+        if asked is None or len(asked) != 1:
+            raise InputError("A plain list of items is the history of one user: name them, or give a user, item table.")
+        items = read_ids(history, "item", "the history")
+        return asked, pl.DataFrame([asked.new_from_index(0, len(items)), items])
+    pairs = read_pairs(history, what="the history")
+    if asked is None:
+        return pairs["user"].unique(maintain_order=True), pairs
+    Ids(asked.sort()).require_overlap(pairs["user"], "the history", "the users asked for")
+    return asked, pairs
+
+
+def _excluded(exclude: _Exclude) -> list[pl.DataFrame]:
+    return [read_pairs(source, what="the excluded pairs") for source in each(exclude)]
+
+
+def _rows(pairs: pl.DataFrame, cohort: Cohort) -> csr_array:
+    return code_pairs(pairs, cohort.users, cohort.items)

@@ -1,0 +1,118 @@
+"""One repair of a model, applied to users or scores that it was not fitted on."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Codes, Doubles, Floats
+from evenhand.data.pairs import row_codes
+from evenhand.errors import InputError
+from evenhand.models.cohort import with_users
+from evenhand.models.model import Model
+from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.repairs.scene import Adjustment
+
+_MOST_EXAMPLES = 50_000
+_ALL, _NONE = slice(None), slice(0)
+
+
+def steps_of(model: Model) -> list["Step"]:
+    """The repairs that change the scores, first to last."""
+    if model.repair is None:
+        return []
+    base = model.repair.base
+    return steps_of(base) + ([] if model.scorer is base.scorer else [Step(base, model)])
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    base: Model
+    repaired: Model
+
+    @property
+    def adjustment(self) -> Adjustment | None:
+        state = self.repaired.state
+        return state if isinstance(state, Adjustment) else None
+
+    def for_visitors(self, scorer: Scorer, seen: csr_array) -> Scorer:
+        """Repair `scorer`, which gives the base scores of users whom the model does not know."""
+        adjustment, repaired = self._adjustment_for(scorer, seen), self.repaired.scorer
+        if not isinstance(scorer, FactorScorer) or not isinstance(repaired, FactorScorer):
+            if adjustment is None:
+                raise self._only_for_known_users()
+            return adjustment.of(scorer)
+        if adjustment is None:
+            return with_users(repaired, _traits(scorer.user_factors, seen, repaired) @ self._user_map)
+        # The items' side is the repaired model's own, so only the users' is worked out.
+        users_alone = FactorScorer(scorer.user_factors, scorer.item_factors[_NONE])
+        vectors = part_of(adjustment, _ALL, _NONE).of(users_alone)
+        assert isinstance(vectors, FactorScorer)
+        return with_users(repaired, vectors.user_factors)
+
+    def rescored(self, scores: csr_array, users: Codes | None, seen: csr_array) -> csr_array:
+        """Repair a row of scores for each of the model's `users`, or with None for each of some visitors."""
+        adjustment = self.adjustment if users is not None else self._adjustment_for(TableScorer(scores), seen)
+        rows = row_codes(scores)
+        if adjustment is not None:
+            items, columns = np.unique(scores.indices, return_inverse=True)
+            narrow = csr_array((scores.data, columns, scores.indptr), shape=(scores.shape[0], len(items)))
+            scorer = part_of(adjustment, _ALL if users is None else users, items).of(TableScorer(narrow))
+            values = scorer.pairs(rows, columns.astype(np.int32))
+        elif users is None:
+            raise self._only_for_known_users()
+        else:
+            before, after = (model.scorer.pairs(users[rows], scores.indices) for model in (self.base, self.repaired))
+            if not np.isfinite(before).all():
+                raise InputError(
+                    f"{self.repaired.recipe.method} can re-rank only the pairs that it was fitted on. "
+                    "Use a repair that keeps a scale and a price for each item, such as balance."
+                )
+            values = (scores.data - before) + after
+        return csr_array((values, scores.indices, scores.indptr), shape=scores.shape)
+
+    def _adjustment_for(self, scorer: Scorer, seen: csr_array) -> Adjustment | None:
+        adjustment = self.adjustment
+        if hasattr(adjustment, "for_users"):
+            theirs: Adjustment = adjustment.for_users(scorer, seen)  # type: ignore[union-attr]
+            return theirs
+        same_for_all = adjustment is not None and adjustment.user_scale is None and adjustment.offset is None
+        return adjustment if same_for_all else None
+
+    @cached_property
+    def _user_map(self) -> Doubles:
+        """For a repair with no rule for other users: a regression of the repaired vector, fitted on the known ones."""
+        before, after = cast(FactorScorer, self.base.scorer), cast(FactorScorer, self.repaired.scorer)
+        rows = slice(None, None, 1 + before.shape[0] // _MOST_EXAMPLES)
+        traits = _traits(before.user_factors[rows], self.base.data.train[rows], after)
+        return np.asarray(np.linalg.lstsq(traits, after.user_factors[rows], rcond=1e-6)[0], np.float64)
+
+    def _only_for_known_users(self) -> InputError:
+        return InputError(
+            f"{self.repaired.recipe.method} has a part for each user that it cannot work out in this request. "
+            "Add the new users with `evenhand update`, or use a repair such as balance."
+        )
+
+
+def part_of(adjustment: Adjustment, users: Array | slice, items: Array | slice) -> Adjustment:
+    """The adjustment of only these users and items."""
+
+    def rows(values: Array | None, chosen: Array | slice) -> Array | None:
+        return None if values is None else values[chosen]
+
+    offset = adjustment.offset
+    return Adjustment(
+        item_scale=rows(adjustment.item_scale, items),
+        price=rows(adjustment.price, items),
+        user_scale=rows(adjustment.user_scale, users),
+        offset=offset
+        and replace(offset, user_factors=offset.user_factors[users], item_factors=offset.item_factors[items]),
+    )
+
+
+def _traits(vectors: Floats, history: csr_array, repaired: FactorScorer) -> Doubles:
+    """The base vector alone is not enough: `scale` and `gen` move a user by the items that they chose."""
+    sums, sizes = history @ repaired.item_factors, np.maximum(np.diff(history.indptr), 1)[:, None]
+    return np.hstack([vectors, np.ones(sizes.shape), sums / sizes, sums / np.sqrt(sizes)])
