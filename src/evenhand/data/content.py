@@ -177,34 +177,8 @@ class Content:
 
 
 def blank_rows(encoded: csr_array) -> Mask:
-    return np.diff(encoded.indptr) == 0
-
-
-@stored("content-reduction")
-@dataclass(frozen=True, eq=False)
-class Reduction:
-    """Dense input for a network: truncated SVD, standardised by column and clipped. An empty row gives zeros."""
-
-    directions: Floats
-    centre: Floats
-
-    @classmethod
-    def fit(cls, warm: csr_array, width: int, seed: int) -> Self:
-        from sklearn.utils.extmath import randomized_svd
-
-        warm = warm[~blank_rows(warm)]
-        directions = randomized_svd(warm, min(width, *warm.shape), n_iter=2, random_state=seed)[2].T
-        reduced = warm @ directions
-        sd = reduced.std(axis=0)
-        varies = sd > 1e-4
-        if not varies.any():
-            raise InputError("Every training item has the same content, so nothing can be learned from it.")
-        return cls(directions[:, varies] / sd[varies], reduced.mean(axis=0)[varies] / sd[varies])
-
-    def apply(self, encoded: csr_array) -> Floats:
-        reduced: Floats = np.clip(encoded @ self.directions - self.centre, -_CLIP, _CLIP)
-        reduced[blank_rows(encoded)] = 0
-        return reduced
+    blank: Mask = np.diff(encoded.indptr) == 0
+    return blank
 
 
 def _part(column: pl.Series, chosen: Kind | None, least_items: int) -> Part | None:

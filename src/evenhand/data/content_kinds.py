@@ -62,7 +62,9 @@ def numbers(column: pl.Series) -> Doubles:
     values = cells.cast(pl.Float64, strict=False) if not column.dtype.is_nested() else cells.clear(len(cells))
     unread = values.is_null() & cells.is_not_null()
     if unread.any():
-        raise InputError(f"The items' column {column.name!r} is read as numbers, but holds {cells.filter(unread)[0]!r}.")
+        raise InputError(
+            f"The items' column {column.name!r} is read as numbers, but holds {cells.filter(unread)[0]!r}."
+        )
     found = values.cast(pl.Float64).to_numpy()
     return np.where(np.isfinite(found), found, np.nan)
 

@@ -37,7 +37,7 @@ class ALS(Trainer):
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
         open_settings = [name for name in _STEPS if getattr(self, name) is None]
-        guess = self._first_guess(data)
+        guess = self.first_guess(data)
         start = self.with_settings(**{name: guess[name] for name in open_settings})
         if valid is None or not open_settings:
             return start.model(data, start._solve(data.train))
@@ -63,7 +63,7 @@ class ALS(Trainer):
             own[rows] = self._least_squares(pairs[rows], others, (others.T @ others).astype(np.float64))
         return self.model(growth.after, FactorScorer(users, items), history=model.history)
 
-    def _first_guess(self, data: Dataset) -> dict[str, Any]:
+    def first_guess(self, data: Dataset) -> dict[str, Any]:
         pairs = max(data.train.nnz, 1)
         density = pairs / max(np.count_nonzero(data.user_counts) * np.count_nonzero(data.item_counts), 1)
         alpha = self.alpha or float(f"{np.clip(0.1 / density, 3, 40):.2g}")

@@ -1,94 +1,97 @@
-"""The autoencoder that maps an item's scores for all users to fairer ones, and what it amounts to once trained."""
+"""The autoencoder that maps an item's scores for all users to fairer ones.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+The published network has no activation, so it is a linear map of low rank. Its best encoder for reconstruction is
+known: the leading directions of the warm items' scores. What is learned is the decoder, held here as its `change` from
+exact reconstruction, a matrix of users × (codes + a bias). Distances between score vectors then come from small Gram
+matrices, and no item's scores for all users are ever formed.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Floats
+from evenhand.arrays import Array, Doubles, Floats
+from evenhand.data.pairs import row_codes
+from evenhand.ranking.dots import pair_dots
 from evenhand.ranking.scorers import FactorScorer, Scorer
-from evenhand.repairs.learnable.decoder import Decoder
-from evenhand.repairs.learnable.layers import NormalisedLayer, starting_weights
-from evenhand.repairs.learnable.space import ScoreSpace, weighted_sums
-from evenhand.storage import stored
+from evenhand.repairs.learnable.space import ScoreSpace
 
-# The published schedule was made for 36 batches of 50 items. Keeping the number of steps, and not the batch size,
-# trains a small catalogue as far, and keeps a large one's cost in proportion to its interactions.
-_STEPS_PER_EPOCH, _BATCH_ITEMS = 36, 50
-
-
-@stored("score-correction")
-@dataclass(frozen=True, eq=False)
-class Correction:
-    """A trained autoencoder, which is linear: it adds `writing @ reading.T @ scores` to any item's scores.
-
-    It also adds a constant for each user, which changes no list and is left out.
-    """
-
-    reading: Floats
-    writing: Floats
-    user_floor: Floats
-
-    def applied(self, scorer: Scorer, amount: float) -> Scorer:
-        """The scorer with `amount` times the correction. Factors stay factors, and the items' stay as they are."""
-        writing = np.float32(amount) * self.writing
-        if isinstance(scorer, FactorScorer):
-            users = scorer.user_factors
-            return FactorScorer(users + writing @ (self.reading.T @ users), scorer.item_factors)
-        return scorer.adjusted(offset=FactorScorer(writing, self.codes(scorer)))
-
-    def codes(self, scorer: Scorer) -> Floats:
-        return weighted_sums(scorer, np.arange(scorer.shape[1], dtype=np.int32), self.user_floor, self.reading)
+_LEAST_DISTANCE = 2.0
+"""An item's vector of scores is about 14 long, and normalising it in batches of 50, as published, blurs it by this."""
+_MOST_ROUNDS, _SETTLED = 30, 1e-3
 
 
 class Autoencoder:
-    """One hidden layer with batch normalisation and no activation. A step is `start`, then a `learn` method.
+    """Its loss is the mean, over warm items, of the Euclidean distance from output to target.
 
-    The encoder reads an item's coordinates in an orthonormal basis of its scores. SGD takes the same steps there as
-    it would on the scores themselves.
+    Each squared distance also holds `l2` × the items' mean squared length × the squared weights of the change.
     """
 
-    def __init__(self, space: ScoreSpace, hidden: int, l2: float, rng: np.random.Generator) -> None:
-        self.space = space
-        self._rng = rng
-        users, directions = space.basis.shape
-        self.encoder = NormalisedLayer(rng, directions, hidden, l2)
-        weights = np.float32(space.unit) * starting_weights(rng, users, hidden + 1)
-        weights[:, -1] = 0  # The bias.
-        self.decoder = Decoder(weights, space.basis, l2)
+    def __init__(self, space: ScoreSpace, l2: float) -> None:
+        self._space, self._rows = space, row_codes(space.trained)
+        variances = np.mean(space.coordinates**2, axis=0)
+        penalty = l2 * variances.sum()
+        self._whitening = 1 / np.sqrt(variances + penalty)  # So that gradient steps reach the weak directions too.
+        self._penalties = np.append(penalty * self._whitening**2, 0).astype(np.float32)
+        self.codes = np.hstack([space.coordinates * self._whitening, np.ones((len(space.coordinates), 1), np.float32)])
 
-    def batches(self) -> Iterator[Array]:
-        """One epoch's batches of warm items."""
-        items = len(self.space.coordinates)
-        per_pass = min(max(round(items / _BATCH_ITEMS), 1), _STEPS_PER_EPOCH)
-        for step in range(_STEPS_PER_EPOCH):
-            if step % per_pass == 0:
-                parts = np.array_split(self._rng.permutation(items), per_pass)
-            yield parts[step % per_pass]
+    def no_change(self) -> Floats:
+        return np.zeros((len(self._space.basis), self.codes.shape[1]), np.float32)
 
-    def start(self, items: Array) -> None:
-        self._items = items
-        coordinates = self.space.coordinates[items]
-        hidden = self.encoder.forward(coordinates)
-        self.decoder.start(np.hstack([hidden, np.ones((len(hidden), 1), np.float32)]), coordinates)
+    def trained_scores(self, change: Floats) -> Floats:
+        """The outputs at the training pairs, in the order of `space.trained`."""
+        trained = self._space.trained
+        scores: Floats = trained.data + pair_dots(self.codes, change, self._rows, trained.indices)
+        return scores
 
-    def trained_scores(self) -> csr_array:
-        """The batch's outputs for the users who trained on its items."""
-        pairs = self.space.trained[self._items]
-        pairs.data += self.decoder.errors(pairs)
-        return pairs
+    def gradient(self, change: Floats, at_pairs: csr_array) -> Floats:
+        """Of the loss with the inputs as targets, plus any term whose gradient at the outputs is `at_pairs`."""
+        gradient: Floats = at_pairs.T @ self.codes
+        gradient += change @ self._curvature(self._weights(change)).astype(np.float32)
+        return gradient
 
-    def learn(self, rate: float, pair_gradient: csr_array | None = None) -> None:
-        """Step towards the input, and against any further term whose gradient at the outputs is `pair_gradient`."""
-        self.encoder.learn(self.decoder.learn(rate, pair_gradient)[:, :-1], rate)
+    def fitted(self, boosts: csr_array) -> Floats:
+        """The change of least loss, with the inputs plus `boosts` as targets: iteratively reweighted least squares."""
+        squares = boosts.astype(np.float64).power(2).sum(axis=1)
+        change = self.no_change()
+        weights = self._weights(change, squares)
+        for _ in range(_MOST_ROUNDS):
+            change = boosts.T @ (self.codes * weights[:, None] @ np.linalg.inv(self._curvature(weights))).astype(
+                np.float32
+            )
+            before, weights = weights, self._weights(change, squares - 2 * _row_dots(boosts @ change, self.codes))
+            if np.abs(weights - before).sum() < _SETTLED * weights.sum():
+                break
+        return change
 
-    def learn_boosted(self, rate: float, boosts: csr_array) -> None:
-        """Step towards the input plus `boosts`."""
-        self.encoder.learn(self.decoder.learn_boosted(rate, boosts)[:, :-1], rate)
+    def corrected(self, change: Floats) -> Callable[[float], Scorer]:
+        """The model's scorer, for warm and new items alike, plus any multiple of the change.
 
-    def correction(self) -> Correction:
-        space, scale = self.space, self.space.user_scale[:, None]
-        change = self.decoder.weights()[:, :-1] @ self.encoder.slope(space.coordinates).T - space.basis
-        writing = np.divide(change, scale, out=np.zeros_like(change), where=scale > 0)
-        return Correction(space.basis * scale, writing, space.user_floor)
+        The bias is left out: a constant for each user changes no list. Of factors, only the users' change.
+        """
+        space, scale = self._space, self._space.user_scale[:, None]
+        base, reading = space.scores.scorer, space.basis * scale
+        writing = change[:, :-1] * self._whitening * np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+        if isinstance(base, FactorScorer):
+            users, items = base.vectors
+            moved = writing @ (reading.T @ users)
+            return lambda amount: FactorScorer(users + amount * moved, items)
+        codes = space.scores.transposed_times(reading, np.arange(base.shape[1], dtype=np.int32))
+        return lambda amount: base.adjusted(offset=FactorScorer(amount * writing, codes))
+
+    def _weights(self, change: Floats, more_squares: Doubles | float = 0.0) -> Doubles:
+        """For each item, 1 / (its distance × the number of items)."""
+        gram = change.T @ change
+        squares = _row_dots(self.codes @ gram, self.codes) + self._penalties @ gram.diagonal() + more_squares
+        weights: Doubles = 1 / (len(self.codes) * np.sqrt(np.maximum(squares, 0) + _LEAST_DISTANCE**2))
+        return weights
+
+    def _curvature(self, weights: Doubles) -> Doubles:
+        curvature: Doubles = (self.codes.T * weights) @ self.codes + np.diag(self._penalties * weights.sum())
+        return curvature
+
+
+def _row_dots(first: Array, second: Array) -> Doubles:
+    dots: Doubles = np.einsum("ij,ij->i", first, second, dtype=np.float64)
+    return dots

@@ -1,0 +1,1 @@
+"""What `deepmusic`, `dropoutnet` and `heater` share. Only `networks` and `parts` import PyTorch."""

@@ -1,0 +1,114 @@
+"""The PyTorch layers and the training steps that the three networks share."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+from torch.nn import functional
+
+from evenhand.arrays import Array
+from evenhand.models.cold.layers import Activation, Layer, Mapping
+from evenhand.models.cold.trainer import Learned, Lesson
+from evenhand.neural import as_array, shuffled_batches, train_epochs
+
+if TYPE_CHECKING:
+    from evenhand.models.cold.trainer import ColdTrainer
+
+_LEAST_STEPS = 16  # In an epoch. A small catalogue is passed over several times.
+_DECAY = 0.9  # Of the rate, each epoch.
+
+
+class ContentLayer(nn.Module):
+    """A linear map of sparse rows, of which a share of the terms is hidden in training."""
+
+    def __init__(self, terms: int, width: int, dropout: float, sd: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(sd * torch.randn(terms, width))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, rows: csr_array) -> Tensor:
+        terms, starts, values = (
+            torch.as_tensor(part, device=self.weight.device)
+            for part in (rows.indices.astype(np.int64), rows.indptr[:-1].astype(np.int64), rows.data)
+        )
+        sums = functional.embedding_bag(terms, self.weight, starts, mode="sum", per_sample_weights=self.dropout(values))
+        return sums + self.bias
+
+
+class Tower(nn.Module):
+    """Linear, batch normalisation, tanh, linear."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.first, self.norm, self.last = nn.Linear(inputs, width), nn.BatchNorm1d(width), nn.Linear(width, width)
+        self.last.weight.data *= 0.3  # So that the first dot products are near the targets, which are mostly 0.
+
+    def forward(self, rows: Tensor) -> Tensor:
+        output: Tensor = self.last(torch.tanh(self.norm(self.first(rows))))
+        return output
+
+    def frozen(self) -> tuple[Layer, ...]:
+        return frozen(self.first, "tanh", self.norm), frozen(self.last)
+
+
+def frozen(
+    linear: nn.Linear | ContentLayer, activation: Activation = "none", norm: nn.BatchNorm1d | None = None
+) -> Layer:
+    weights = linear.weight.T if isinstance(linear, nn.Linear) else linear.weight
+    bias: Tensor = linear.bias
+    if norm is not None:
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
+        gain = norm.weight / torch.sqrt(norm.running_var + norm.eps)
+        weights, bias = weights * gain, (bias - norm.running_mean) * gain + norm.bias
+    return Layer(as_array(weights), as_array(bias), activation)
+
+
+class Network(nn.Module):
+    """Learns from batches of warm items."""
+
+    weight_decay = 0.0
+
+    def __init__(self, settings: "ColdTrainer", lesson: Lesson) -> None:
+        super().__init__()
+        self.settings, self.lesson = settings, lesson
+        self.rng = np.random.default_rng(settings.seed)
+
+    def losses(self, items: Array) -> dict[str, Tensor]:
+        """The terms whose sum is minimised."""
+        raise NotImplementedError
+
+    def frozen(self) -> Mapping:
+        raise NotImplementedError
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=next(self.parameters()).device)
+
+    def learned(self, device: torch.device) -> Learned:
+        settings, warm = self.settings, self.lesson.warm_items
+        self.to(device)
+        optimiser = torch.optim.AdamW(
+            self.parameters(), settings.learning_rate, weight_decay=self.weight_decay, fused=True
+        )
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, _DECAY)
+
+        def run_epoch() -> Iterator[dict[str, Tensor]]:
+            batches: list[Array] = []
+            while len(batches) < _LEAST_STEPS:
+                batches += shuffled_batches(len(warm), settings.batch_size, self.rng)
+            for batch in batches:
+                losses = self.losses(warm[batch])
+                optimiser.zero_grad()
+                torch.autograd.backward(list(losses.values()))
+                optimiser.step()
+                yield {name: loss.detach() for name, loss in losses.items()}
+            schedule.step()
+
+        trained = train_epochs(
+            settings, run_epoch, self.frozen, None if self.lesson.valid is None else self.lesson.validate
+        )
+        return Learned(trained.best, {"epochs": trained.epoch}, trained.history)

@@ -1,0 +1,35 @@
+"""What `scale` and `gen` share: train an autoencoder on the warm items' scores, then pass every item through it."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from evenhand.arrays import Floats
+from evenhand.repairs.learnable.autoencoder import Autoencoder
+from evenhand.repairs.learnable.space import ScoreSpace
+from evenhand.repairs.repair import Repair
+from evenhand.repairs.scene import Dial, Outcome, Scene
+
+PUBLISHED = 0.5
+"""The strength that gives the autoencoder's own output. Others go less far from the base score, or further."""
+
+
+class LearnableRepair(Repair):
+    source: ClassVar[str] = "Zhu, Kim, Nguyen, Fenton and Caverlee, SIGIR 2021"
+    default_strength: ClassVar[float | None] = PUBLISHED
+
+    hidden: int = Field(100, ge=1, le=2048, description="Width of the autoencoder.")
+    l2: float = Field(3e-4, ge=1e-8, le=1e3, description="Penalty on the decoder's change from reconstruction.")
+
+    @abstractmethod
+    def trained(self, autoencoder: Autoencoder, space: ScoreSpace, rng: np.random.Generator) -> Floats:
+        """The decoder's change."""
+
+    def dial(self, scene: Scene) -> Dial:
+        rng = np.random.default_rng(self.seed)
+        space = ScoreSpace.of(scene.model.scorer, scene.data.train, self.hidden, rng)
+        autoencoder = Autoencoder(space, self.l2)
+        corrected = autoencoder.corrected(self.trained(autoencoder, space, rng))
+        return lambda strength: Outcome(corrected(strength / PUBLISHED))
