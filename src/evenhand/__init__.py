@@ -24,6 +24,7 @@ _ADDRESSES = {
         "evenhand.repairs.update:update",
         "evenhand.studies.run:run",
         "evenhand.studies.fair.study:reproduce_fair",
+        "evenhand.studies.simulate:simulate",
         *METHODS.values(),
     )
 }

@@ -22,6 +22,7 @@ COMMANDS = {
     "audit": "evenhand.cli.audit:audit",
     "update": "evenhand.cli.repair:update",
     "export": "evenhand.cli.export:export",
+    "simulate": "evenhand.cli.simulate:simulate",
 }
 REPRODUCTIONS = {
     "fair": "evenhand.cli.reproduce_fair:reproduce_fair",

@@ -54,6 +54,10 @@ class Marketplace:
             chance += weight * share * ((theirs == shelf[items, None]) @ _FAVOURITE_WEIGHTS)
         return chance
 
+    def choices(self, users: Array, random: np.random.Generator) -> Array:
+        """An item for each of `users`, drawn with the chances of `preference`."""
+        return _choices(random, self.favourites, users, self.shelves, self.appeal)
+
 
 def marketplace(
     users: int = 5_000, items: int = 2_000, interactions: int = 150_000, *, new_share: float = 0.05, seed: int = 0
@@ -72,12 +76,8 @@ def marketplace(
     favourites = random.choice(n_niches, (users, len(_FAVOURITE_WEIGHTS)), p=niche_appeal / niche_appeal.sum())
     activity = random.lognormal(0, 0.9, users)
     buyers = np.repeat(np.arange(users, dtype=np.int32), random.multinomial(interactions, activity / activity.sum()))
-    wanted = favourites[buyers, random.choice(len(_FAVOURITE_WEIGHTS), interactions, p=_FAVOURITE_WEIGHTS)]
-    breadth = random.choice(len(_SHELF_WEIGHTS), interactions, p=_SHELF_WEIGHTS)
-    bought, shelves = np.empty(interactions, np.int32), _shelves(niches)
-    for level, shelf in enumerate(shelves):
-        rows = breadth == level
-        bought[rows] = _draw(random, shelf, appeal * on_sale, _shelves(wanted[rows])[level])
+    shelves = _shelves(niches)
+    bought = _choices(random, favourites, buyers, shelves, appeal * on_sale)
     log = pl.DataFrame({"user": buyers, "item": bought}).unique(maintain_order=True)
     regions = pl.Series(["north", "south", "east", "west"]).gather(random.choice(4, users, p=[0.4, 0.3, 0.2, 0.1]))
     return Marketplace(
@@ -92,6 +92,16 @@ def marketplace(
 
 def _shelves(niches: Array) -> Array:
     return np.stack([niches, niches % len(_CATEGORIES), np.zeros_like(niches)])
+
+
+def _choices(random: np.random.Generator, favourites: Array, buyers: Array, shelves: Array, appeal: Doubles) -> Array:
+    wanted = favourites[buyers, random.choice(len(_FAVOURITE_WEIGHTS), len(buyers), p=_FAVOURITE_WEIGHTS)]
+    breadth = random.choice(len(_SHELF_WEIGHTS), len(buyers), p=_SHELF_WEIGHTS)
+    bought = np.empty(len(buyers), np.int32)
+    for level, shelf in enumerate(shelves):
+        rows = breadth == level
+        bought[rows] = _draw(random, shelf, appeal, _shelves(wanted[rows])[level])
+    return bought
 
 
 def _draw(random: np.random.Generator, shelf: Array, appeal: Doubles, wanted: Array) -> Array:

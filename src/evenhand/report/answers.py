@@ -143,7 +143,8 @@ def _interval(name: str, found: Estimate) -> str:
 
 def _spread(story: Story) -> Card:
     audit = story.before
-    text = f"Of {audit.counts['items']:,} items, {int((audit.items['slots'] == 0).sum()):,} are in nobody's list."
+    text = f"Nobody is shown the other {int((audit.items['slots'] == 0).sum()):,} of {audit.counts['items']:,}."
+    text = "Every item is in someone's list." if audit["coverage"] == 1 else text
     figures = [_moves(story, "gini")]
     if not story.all_new:
         figures.insert(0, ("Slots of the popular 5%", _share(audit["head_share"])))

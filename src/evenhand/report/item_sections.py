@@ -51,7 +51,9 @@ def _lorenz(story: Story, demand: str) -> Markup | None:
     )
 
 
-def _long_tail(story: Story, demand: str) -> Markup:
+def _long_tail(story: Story, demand: str) -> Markup | None:
+    if len(story.items) * HEAD_SHARE < 1 or not story.items[demand].sum():
+        return None
     items = story.items.sort(demand, descending=True, maintain_order=True)
     # Bands are narrow at the head, where the curve is steep.
     edges = np.unique(np.round(np.linspace(0, 1, _BANDS + 1) ** 1.6 * len(items)).astype(np.int64))
@@ -68,8 +70,8 @@ def _long_tail(story: Story, demand: str) -> Markup:
         Axis("Items, from most to least popular", 0, 1, percent=True),
         Axis("Times the average item's share", log=True),
         rules=[] if story.all_new else [Rule("popular 5%", x=HEAD_SHARE)],
-        caption=f"Slots beside {'test' if story.all_new else 'training'} interactions, for bands of items. A line breaks "
-        "where a band gets nothing.",
+        caption=f"Slots beside {'test' if story.all_new else 'training'} interactions, for bands of items. "
+        "A line breaks where a band gets nothing.",
     )
 
 

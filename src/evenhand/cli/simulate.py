@@ -1,0 +1,98 @@
+"""`simulate`: the feedback loop."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import evenhand as eh
+from evenhand.cli import options
+from evenhand.cli.options import Files, reads_files
+from evenhand.cli.show import interval, number, show_table
+from evenhand.errors import InputError
+from evenhand.registry import MODELS, REPAIRS
+
+
+@reads_files
+def simulate(
+    files: Files,
+    out: options.OutFolder,
+    interactions: Annotated[
+        Path | None, Argument(help="A log, whose pairs are what users want. Default: a synthetic marketplace.")
+    ] = None,
+    policies: Annotated[
+        list[str] | None,
+        Option("--policy", metavar="MODEL[+REPAIR]", help="Repeatable. Default: als and als+balance."),
+    ] = None,
+    shelf_model: Annotated[
+        str | None, Option(help="Ranks each round's arrivals. Default: content-knn; without --items, random.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="METHOD.NAME=VALUE", help="Such as als.factors=32. Repeatable.")
+    ] = None,
+    max_loss: options.MaxLoss = None,
+    strength: options.Strength = None,
+    rounds: Annotated[int, Option(help="Rounds of arrivals, lists, clicks and training.")] = 20,
+    seeds: Annotated[int, Option(help="Repeats, for the intervals.")] = 3,
+    k: options.K = 10,
+    shelf: Annotated[int, Option(help="Slots for the round's arrivals; 0 puts them in the main list.")] = 3,
+    new_share: Annotated[float, Option(help="The share of the items that arrive during the rounds.")] = 0.3,
+    history: Annotated[float, Option(help="The share of the first items' pairs that is known at the start.")] = 0.2,
+    position_bias: Annotated[float, Option(help="A user looks at a slot with chance rank ** -this.")] = 0.5,
+    repeats: Annotated[bool, Option("--repeats", help="Let an item that a user passed over come again.")] = False,
+    users: options.Users = None,
+    items: options.Items = None,
+    user_group: options.UserGroup = None,
+    item_group: options.ItemGroup = None,
+    content: options.Content = None,
+    min_rating: options.MinRating = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Play out rounds of new items, lists, clicks and retraining under several policies, and plot the result."""
+    from evenhand.studies.simulate import DEFAULT_POLICIES, parts_of
+
+    named = [parts_of(policy) for policy in policies or DEFAULT_POLICIES]
+    in_use = {name for parts in (*named, [shelf_model]) for name in parts if name}
+    assignments: dict[str, list[str]] = {name.lower(): [] for name in in_use}
+    for text in settings or []:
+        name, _, assignment = text.partition(".")
+        if name.lower() not in assignments:
+            raise InputError(f"Start the setting {text!r} with a method and a dot: {', '.join(sorted(assignments))}.")
+        assignments[name.lower()].append(assignment)
+
+    def method(name: str | None, among: dict[str, str]) -> Any:
+        return None if name is None else options.method(name, among, assignments.get(name.lower()))
+
+    result = eh.simulate(
+        files(interactions),
+        [(method(model, MODELS), method(repair, REPAIRS)) for model, repair in named],
+        shelf_model=method(shelf_model, MODELS),
+        max_loss=max_loss,
+        strength=strength,
+        users=files(users),
+        items=files(items),
+        user_group=user_group,
+        item_group=item_group,
+        content=options.columns(content),
+        min_rating=min_rating,
+        out=out,
+        rounds=rounds,
+        seeds=seeds,
+        seed=seed,
+        k=k,
+        shelf=shelf,
+        new_share=new_share,
+        history=history,
+        position_bias=position_bias,
+        repeats=repeats,
+    )
+    first, *others = result.policies
+    columns = {first: {name: number(found.value) for name, found in result.final(first).items()}}
+    for policy in others:
+        columns[policy] = {name: number(found.value) for name, found in result.final(policy).items()}
+        if seeds > 1:
+            changes = result.final(policy, against=first)
+            columns[f"{policy} less {first}, 95%"] = {name: interval(change, "+") for name, change in changes.items()}
+    rows = ([name, *(column[name] for column in columns.values())] for name in columns[first])
+    show_table([f"after round {rounds}", *columns], rows)
+    print(f"\nOpen {out / 'simulation.html'}.")
