@@ -8,6 +8,7 @@ from typer import Option
 from evenhand.cli.options import OutFolder, Seed, columns, parsed
 from evenhand.cli.show import show_table
 
+_COLUMNS_ABREAST = 6
 _PARTS = (
     "statistics (Table 2), case-study (Figs. 2-4), comparison (Table 3), ablations (Figs. 6-7, Table 4), "
     "curves (Fig. 8), embeddings (Fig. 9), regrouped (Table 5) or sweep (Fig. 10). Repeatable. Default: all."
@@ -51,7 +52,11 @@ def reproduce_fair(
     for name, findings in result.findings.items():
         for table in (table for finding in findings.values() for table in finding.tables):
             print(f"{name}. {table.title}")
-            show_table(table.header, table.cells())
-            print()
+            for first in range(2, len(table.header), _COLUMNS_ABREAST):
+                header, *rows = (
+                    row[:2] + row[first : first + _COLUMNS_ABREAST] for row in (table.header, *table.cells())
+                )
+                show_table(header, (row for row in rows if any(row[1:])))
+                print()
     failed = f" {len(result.failures)} runs failed; the report says why." if result.failures else ""
     print(f"Wrote {out / 'report.html'} and {out / 'results.json'}.{failed}")

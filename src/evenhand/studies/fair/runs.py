@@ -63,7 +63,7 @@ class Runs:
 
     def method(self, name: str, seed: int, **variant: Any) -> Method | None:
         if name not in ("fair", PAPER):
-            return None if name == OPTIMAL else registry.method_class(name)(seed=seed)
+            return None if name == OPTIMAL else registry.method_class(name, registry.METHODS)(seed=seed)
         preset = {"preset": self.corpus.in_paper} if name == PAPER else {}
         return FAiR(
             **{"user_to_user": self.corpus.user_to_user} | preset | self.fair_settings | variant | {"seed": seed}
