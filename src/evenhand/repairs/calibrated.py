@@ -68,7 +68,7 @@ def _pick(items: Codes, scores: Floats, depth: int, weight: float, indptr: Array
         for band in liked[indptr[row] : indptr[row + 1]]:
             own[band] += 1
         top, bottom = -np.inf, np.inf
-        for score in scores[row, :, :depth].flat:
+        for score in scores[row, :, :depth].ravel():
             if score > -np.inf:
                 top, bottom = max(top, score), min(bottom, score)
         per_score = (1 - weight) / (top - bottom) if top > bottom else 0.0

@@ -1,30 +1,35 @@
 """CPFair: the highest total score, less a price on the better-served users' lead and on the over-shown items' lead."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field
+from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Doubles, Mask
 from evenhand.data.groups import Groups
 from evenhand.errors import InputError
 from evenhand.ranking.engine import top_k
+from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.budget import Judge
 from evenhand.repairs.head_penalty import displacing_penalty
-from evenhand.repairs.listwise.menus import item_groups
+from evenhand.repairs.listwise.groups import active_from, item_groups
 from evenhand.repairs.listwise.scale import sampled_users, score_range
 from evenhand.repairs.repair import Repair
-from evenhand.repairs.scene import Adjustment, Dial, Scene
+from evenhand.repairs.scene import Adjustment, Dial, Outcome, Scene
+from evenhand.storage import stored
 
 _SAMPLE = 20_000
+_MOST_REMOVED = 0.75
+"""Nearer to equal exposure, Gini and REO turn and rise again."""
 
 
 class CPFair(Repair):
     """Nothing in the programme couples users, so its optimum is the top k of (1 − λ1 g_u) score − λ2 h_i.
 
     g and h are +1 for the advantaged and −1 for the others, and the score stands for relevance. At strength 1 the
-    over-shown item groups are brought down to about their share of the catalogue.
+    over-shown item groups lose about three quarters of the slots that they have beyond their share of the items.
     """
 
     name: ClassVar[str] = "cpfair"
@@ -63,12 +68,34 @@ class CPFair(Repair):
         price = 0.0
         if slots[head].any():
             excess = 1 - head.sum() / len(pool) * slots.sum() / slots[head].sum()
-            price = (displacing_penalty(scene, head, max(excess, 0)) or 1e-3 * score_range(scene)[1]) / 2
-        consumer = self.consumer_weight * _signs(users, ahead)
-        # The others' scores are raised by the consumer term, so the price keeps up with them.
-        return lambda strength: Adjustment(
-            price=-strength * (1 + strength * self.consumer_weight) * price * over, user_scale=1 - strength * consumer
-        ).outcome(base)
+            price = (
+                displacing_penalty(scene, head, _MOST_REMOVED * max(excess, 0)) or 1e-3 * score_range(scene)[1]
+            ) / 2
+        signs, threshold = _signs(users, ahead), active_from(data)
+        visitors = np.zeros(2) if threshold is None else np.where(ahead, 1.0, -1.0)
+
+        def at(strength: float) -> Outcome:
+            consumer = strength * self.consumer_weight
+            return TwoSided(
+                price=-strength * (1 + consumer) * price * over,  # It keeps up with the scores that λ1 raises.
+                user_scale=1 - consumer * signs,
+                active_from=threshold or 0,
+                visitor_scales=1 - consumer * visitors,
+            ).outcome(base)
+
+        return at
+
+
+@stored("cpfair")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TwoSided(Adjustment):
+    active_from: int
+    visitor_scales: Doubles
+    """For an active visitor, and for another."""
+
+    def for_users(self, base: Scorer, seen: csr_array) -> Adjustment:
+        active = np.diff(seen.indptr) >= self.active_from
+        return Adjustment(price=self.price, user_scale=np.where(active, *self.visitor_scales))
 
 
 def _above_mean(groups: Groups, values: Array, counted: Mask) -> Mask:

@@ -1,5 +1,6 @@
 """Fast greedy MAP inference for a determinantal point process: each list is made of items unlike each other."""
 
+import logging
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -8,6 +9,8 @@ from pydantic import Field
 
 from evenhand.arrays import Codes, Floats, summing_kernel
 from evenhand.data.dataset import Dataset
+from evenhand.errors import InputError
+from evenhand.limits import check_memory
 from evenhand.ranking.engine import Ranked
 from evenhand.ranking.scorers import Embeddings
 from evenhand.repairs.listwise.policies import Reordering, relevance
@@ -30,20 +33,27 @@ class DPP(Repair):
     exportable: ClassVar[bool] = False
 
     depth: Depth = None
-    similarity: Literal["model", "interactions"] = Field(
-        "model", description="Compare items by the model's vectors (where it has any) or by who chose them."
+    similarity: Literal["interactions", "model"] | None = Field(
+        None, description="Compare items by who chose them, or by the model's vectors. Default: the first, unless new."
     )
 
     def dial(self, scene: Scene) -> Dial:
-        base, depth = scene.model.scorer, shortlist_depth(self.depth, scene.k)
-        vectors = base.vectors[1] if self.similarity == "model" and isinstance(base, Embeddings) else None
-        if vectors is None or vectors.shape[1] < 2:
-            vectors = self._from_interactions(scene.data)
-        lengths = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
-        directions = (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)
+        base, data, depth = scene.model.scorer, scene.data, shortlist_depth(self.depth, scene.k)
+        check_memory(8 * scene.k * min(depth, len(data.items)), f"dpp for lists of {scene.k:,}")
+        if isinstance(base, Embeddings) and (self.similarity == "model" or (self.similarity is None and scene.cold)):
+            vectors = base.vectors[1]
+            lengths = np.linalg.norm(vectors.astype(np.float64), axis=1)
+        elif self.similarity == "model":
+            raise InputError("This model has no item vectors for dpp to compare. Use similarity=interactions.")
+        else:
+            vectors, lengths = self._leading_parts(data), np.sqrt(data.item_counts)
+        if not lengths[scene.request.items].any() and len(scene.request.items):
+            logging.getLogger("evenhand").warning("dpp knows nothing that makes these items alike, so changes no list.")
+        directions = (vectors / np.where(lengths > 0, lengths, 1)[:, None]).astype(np.float32, order="C")
         return lambda strength: Outcome(base, GreedyMap(depth, directions, 1 - odds(strength, 1)))
 
-    def _from_interactions(self, data: Dataset) -> Floats:
+    def _leading_parts(self, data: Dataset) -> Floats:
+        """Each item's column of users along the leading singular vectors. The rest of it is taken as its own."""
         from sklearn.utils.extmath import randomized_svd
 
         users = randomized_svd(data.train, min(_SVD_RANK, *data.shape), n_iter=4, random_state=self.seed)[0]
@@ -54,7 +64,7 @@ class DPP(Repair):
 @dataclass(frozen=True, eq=False)
 class GreedyMap(Reordering):
     directions: Floats
-    """A unit vector for each item, or zeros. The kernel is (1 + cosine) / 2, with ones on its diagonal."""
+    """None is longer than 1. The kernel is (1 + their dot product) / 2, with ones on its diagonal."""
     theta: float
 
     def pick(self, data: Dataset, shortlists: Ranked, places: Codes) -> None:
@@ -64,7 +74,7 @@ class GreedyMap(Reordering):
 @summing_kernel
 def _pick(items: Codes, scores: Floats, depth: int, directions: Floats, theta: float, places: Codes) -> None:
     """Incremental Cholesky. The gain θ × score + (1 − θ) × log variance is the paper's, and cannot overflow."""
-    most = min(places.shape[1], depth, directions.shape[1] + 1)  # The kernel's rank allows no more picks.
+    most = min(places.shape[1], depth)
     cholesky = np.empty((most, min(depth, items.shape[1])))
     for row in range(len(items)):
         quality = theta * relevance(scores[row], depth)

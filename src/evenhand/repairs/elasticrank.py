@@ -1,4 +1,4 @@
-"""ElasticRank: users arrive one by one, and a provider's bonus is its distance from an anchor along an elastic curve."""
+"""ElasticRank: users arrive one by one, and a provider's bonus is its elastic distance from an anchor."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,9 +10,10 @@ from evenhand.arrays import Codes, Doubles, Floats, kernel
 from evenhand.data.dataset import Dataset
 from evenhand.ranking.engine import Policy, Ranked, Request
 from evenhand.ranking.scorers import Scorer
-from evenhand.repairs.listwise.menus import PerItem, best_with_bonus, menus, offered_items, present, provider_labels
+from evenhand.repairs.listwise.groups import Providers, provider_labels
+from evenhand.repairs.listwise.menus import best_with_bonus, menus, offered_items, present
 from evenhand.repairs.listwise.policies import blank_lists
-from evenhand.repairs.listwise.scale import score_range
+from evenhand.repairs.listwise.scale import odds, score_range
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.scene import Dial, Outcome, Scene
 from evenhand.storage import stored
@@ -31,7 +32,7 @@ class ElasticRank(Repair):
     exportable: ClassVar[bool] = False
     serves_one_user: ClassVar[bool] = False
 
-    per_item: PerItem = False
+    providers: Providers = None
     elasticity: float = Field(1.05, ge=0, le=5, description="The curve's exponent (t). It cannot be 1.")
     anchor: float = Field(1, ge=0, le=1, description="The quantile of providers whose bonus is 0 (the authors: 0.1).")
 
@@ -43,13 +44,11 @@ class ElasticRank(Repair):
         return elasticity
 
     def dial(self, scene: Scene) -> Dial:
-        labels, (low, unit) = provider_labels(scene, self.per_item), score_range(scene)
+        labels, (low, unit) = provider_labels(scene, self.providers), score_range(scene)
         curve = self.elasticity, self.anchor, low - unit, 2 * unit
-        return lambda strength: Outcome(scene.model.scorer, Elastic(labels, unit * weight_at(strength), *curve))
-
-
-def weight_at(strength: float) -> float:
-    return strength / (1.125 - strength) / 2
+        # More providers are further apart, so the same weight moves their scores more.
+        most = 4 * unit / np.log2(max(present(labels, scene.request.items)[1], 2))
+        return lambda strength: Outcome(scene.model.scorer, Elastic(labels, most * odds(strength, 1 / 9), *curve))
 
 
 @stored("elasticrank")

@@ -49,7 +49,7 @@ class RoundRobin(Allotment):
     def allot(self, scorer: Scorer, data: Dataset, request: Request) -> Codes:
         best, items = top_k(scorer, request).items, offered_items(scorer, request)
         held = np.full(best.shape, -1, np.int32)
-        floor, spare = divmod(whole_share(self.alpha, np.count_nonzero(best >= 0)), max(len(items), 1))
+        floor, spare = divmod(whole_share(self.alpha, int((best >= 0).sum())), max(len(items), 1))
         if self.whole_copies and not floor:
             logging.getLogger("evenhand").warning(
                 f"fairrec at strength {self.alpha:g} has less than one whole copy for each item, so it changes no list."
@@ -123,7 +123,7 @@ def _top_up(held: Codes, best: Codes, n_items: int) -> None:
     """The second phase: each user's own best items, with no limit on copies."""
     holder = np.full(n_items + 1, -1)
     for row in range(len(held)):
-        _add_unheld(held[row], np.count_nonzero(held[row] >= 0), best[row], held[row], holder, row)
+        _add_unheld(held[row], (held[row] >= 0).sum(), best[row], held[row], holder, row)
 
 
 @kernel

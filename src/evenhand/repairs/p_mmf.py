@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from evenhand.arrays import Codes, Doubles, Floats, kernel
+from evenhand.arrays import Codes, Doubles, Floats, kernel, summing_kernel
 from evenhand.data.dataset import Dataset
 from evenhand.ranking.engine import Request
 from evenhand.ranking.scorers import Scorer
-from evenhand.repairs.listwise.menus import PerItem, best_with_bonus, menus, offered_items, present, provider_labels
+from evenhand.repairs.listwise.groups import Providers, provider_labels
+from evenhand.repairs.listwise.menus import best_with_bonus, menus, offered_items, present
 from evenhand.repairs.listwise.policies import Allotment, blank_lists
 from evenhand.repairs.listwise.scale import score_range
 from evenhand.repairs.repair import Repair
@@ -29,7 +30,7 @@ class PMMF(Repair):
     exportable: ClassVar[bool] = False
     serves_one_user: ClassVar[bool] = False
 
-    per_item: PerItem = False
+    providers: Providers = None
     target: Literal["interactions", "catalogue"] = Field(
         "interactions", description="A provider's due share of exposure follows its training interactions or its items."
     )
@@ -39,7 +40,7 @@ class PMMF(Repair):
     momentum: float = Field(0.1, gt=0, le=1, description="The newest gradient's weight in their moving mean (α).")
 
     def dial(self, scene: Scene) -> Dial:
-        data, labels, unit = scene.data, provider_labels(scene, self.per_item), score_range(scene)[1]
+        data, labels, unit = scene.data, provider_labels(scene, self.providers), score_range(scene)[1]
         merit = data.item_counts + 1.0 if self.target == "interactions" else np.ones(len(labels))
         horizon = min(self.horizon, len(data.users))
         steps = horizon, self.fairness, self.learning_rate / horizon**0.5, self.momentum
@@ -102,15 +103,14 @@ def _serve(
             price = min(max(weighted[provider] * per_due[provider], -limit), limit)
             bonus[provider] = -unit * (price if budget[provider] > 0 else barred)
         best_with_bonus(menu, row, providers, bonus, items, values, heap, base)
-        for provider in range(len(due)):
-            gradient[provider] *= 1 - momentum
         for item in items[row]:
             if item >= 0:
                 budget[providers[item]] -= 1
                 gradient[providers[item]] -= momentum / k
         for provider in range(len(due)):
-            gradient[provider] += budget[provider] * (momentum / (horizon * k))
-            weighted[provider] -= step * gradient[provider] * per_due[provider]
+            moving = gradient[provider] + budget[provider] * (momentum / (horizon * k))
+            weighted[provider] -= step * moving * per_due[provider]
+            gradient[provider] = (1 - momentum) * moving  # Faded already, for the next user.
         project(weighted, fairness)
 
 
@@ -119,26 +119,27 @@ def _past_any_rival(menu: Any, row: int, prices: Doubles, budget: Doubles, unit:
     """A price that puts a spent provider's items after all others, where they still fill a list that would be short."""
     top, bottom, dearest = -np.inf, np.inf, 0.0
     for score in menu.scores[menu.bounds[row] : menu.bounds[row + 1]]:
-        if score > -np.inf:
+        if score > top or -np.inf < score < bottom:
             top, bottom = max(top, score), min(bottom, score)
     for provider in range(len(prices)):
-        if budget[provider] > 0:
-            dearest = max(dearest, prices[provider])
+        if prices[provider] > dearest and budget[provider] > 0:
+            dearest = prices[provider]
     return dearest + max(top - bottom, 0.0) / unit + 1
 
 
-@kernel
+@summing_kernel
 def project(weighted: Doubles, most: float) -> None:
     """Move to the nearest point whose negative entries sum to at least −`most`, by Michelot's method."""
     lift = 0.0
     while True:
         total, count = 0.0, 0
-        for value in weighted:
-            if value + lift < 0:
-                total, count = total + value, count + 1
+        for provider in range(len(weighted)):
+            below = weighted[provider] < -lift
+            total += weighted[provider] if below else 0.0
+            count += below
         if count == 0 or (-most - total) / count <= lift:
             break
         lift = (-most - total) / count
-    for provider, value in enumerate(weighted):
-        if value < 0:
-            weighted[provider] = min(value + lift, 0.0)
+    if lift > 0:
+        for provider in range(len(weighted)):
+            weighted[provider] += min(max(-weighted[provider], 0.0), lift)

@@ -10,12 +10,14 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array, hstack
 
-from evenhand.arrays import Codes, Doubles, Floats, kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import positions
 from evenhand.errors import InputError
+from evenhand.models.cohort import Cohort
 from evenhand.ranking.engine import Ranked, top_k
 from evenhand.repairs.budget import Judge
+from evenhand.repairs.listwise.groups import active_from
 from evenhand.repairs.listwise.policies import Reordering, relevance
 from evenhand.repairs.listwise.scale import Depth, score_range, shortlist_depth
 from evenhand.repairs.repair import Repair
@@ -24,6 +26,7 @@ from evenhand.storage import stored
 
 _CELLS = 1_000_000
 """About how many shortlisted pairs the fit reads."""
+_MISSES = 100_000
 _LOG_RANGE, _BISECTIONS = 16.0, 20
 
 
@@ -53,10 +56,14 @@ class UOF(Repair):
         hits = positions(judge.grader.shard.test, users[rows], short.items[rows, places]) >= 0
         if hits.all() or not hits.any():  # Nothing tells the groups apart.
             return self.with_settings(hit_odds=(0.0, 0.0, 0.0))
+        share = min(1, _MISSES / len(hits))  # Misses are many and alike, so a weighted sample of them will do.
+        kept = hits | (np.random.default_rng(self.seed).random(len(hits)) < share)
+        rows, places, hits = rows[kept], places[kept], hits[kept]
         traits = np.column_stack([np.log1p(places), np.log1p(data.user_counts[users[rows]])])
         centre, groups = traits.mean(axis=0), data.user_groups
         members = groups.of_labels(groups.labels, groups.names).members[users[rows]]
-        fit = LogisticRegression(tol=1e-6, max_iter=300).fit(hstack([csr_array(traits - centre), members]), hits)
+        fit = LogisticRegression(tol=1e-7, max_iter=300)
+        fit.fit(hstack([csr_array(traits - centre), members]), hits, np.where(hits, 1, 1 / share))
         slopes = fit.coef_[0]
         return self.with_settings(
             hit_odds=(fit.intercept_[0] - centre @ slopes[:2], min(slopes[0], 0.0), slopes[1]),
@@ -70,8 +77,9 @@ class UOF(Repair):
         labels, n_groups = data.user_groups.labels, len(data.user_groups) + 1  # Users without a group are the last.
         added = np.array([*(self.group_odds.get(name, 0.0) for name in data.user_groups.names), 0.0])
         constant, per_rank, per_history = self.hit_odds
-        user_odds = constant + per_history * np.log1p(data.user_counts) + added[labels]
-        policy = Lagrangian(depth, scene.k, user_odds, per_rank, np.zeros(len(labels)))
+        policy = Lagrangian(
+            depth, scene.k, labels, active_from(data), constant + added, per_rank, per_history, np.zeros(n_groups)
+        )
         short = top_k(base, replace(scene.request, k=depth, users=_sample(data, depth, self.seed)))
         counted = (short.items[:, 0] >= 0) & (labels[short.users] >= 0)
         users, scores, unit = short.users[counted], short.scores[counted], score_range(scene)[1]
@@ -79,11 +87,12 @@ class UOF(Repair):
         if np.count_nonzero(sizes) < 2:
             return lambda strength: Outcome(base)
 
-        def mean_f1(multipliers: Doubles, among: Doubles) -> Doubles:
+        def mean_f1(multipliers: Doubles, among: Array) -> Doubles:
             rows = np.flatnonzero(among[labels[users]])
             places = np.empty((len(rows), min(scene.k, scores.shape[1])), np.int32)
-            f1 = replace(policy, multipliers=multipliers[labels]).solve(users[rows], scores[rows], places)
-            return np.bincount(labels[users[rows]], f1, n_groups) / np.maximum(sizes, 1)
+            groups, counts = labels[users[rows]], data.user_counts[users[rows]]
+            f1 = replace(policy, multipliers=multipliers).solve(groups, counts, scores[rows], places)
+            return np.bincount(groups, f1, n_groups) / np.maximum(sizes, 1)
 
         start = mean_f1(np.zeros(n_groups), sizes)
         lowest = max(start[sizes > 0].min(), mean_f1(np.full(n_groups, unit * np.exp(_LOG_RANGE)), sizes).max())
@@ -95,7 +104,7 @@ class UOF(Repair):
             for _ in range(_BISECTIONS):
                 exponent -= step * (mean_f1(unit * np.exp(exponent - step), above) <= ceiling)
                 step /= 2
-            return Outcome(base, replace(policy, multipliers=(above * unit * np.exp(exponent))[labels]))
+            return Outcome(base, replace(policy, multipliers=above * unit * np.exp(exponent)))
 
         return at
 
@@ -114,18 +123,25 @@ class Lagrangian(Reordering):
     """With the constraint's multipliers fixed, users part: each takes the top k of score − multiplier × F1 added."""
 
     k: int
-    user_odds: Doubles
+    labels: Codes
+    active_from: int | None
+    group_odds: Doubles
     per_rank: float
+    per_history: float
     multipliers: Doubles
-    """For each user, that of their group."""
 
     def pick(self, data: Dataset, shortlists: Ranked, places: Codes) -> None:
-        self.solve(shortlists.users, shortlists.scores, places)
+        users, counts = shortlists.users, data.user_counts[shortlists.users]
+        if isinstance(data, Cohort):
+            users = data.whole.users.codes(data.users.take(users))
+        visitors = -1 if self.active_from is None else counts < self.active_from
+        self.solve(np.where(users >= 0, self.labels[users], visitors), counts, shortlists.scores, places)
 
-    def solve(self, users: Codes, scores: Floats, places: Codes) -> Doubles:
-        """Fill `places`, and give each user's expected F1."""
+    def solve(self, groups: Array, counts: Array, scores: Floats, places: Codes) -> Doubles:
+        """Fill `places` for users of these groups and history lengths, and give each one's expected F1."""
+        by_user = np.exp(self.group_odds[groups] + self.per_history * np.log1p(counts))
         by_rank = np.arange(1.0, min(self.depth, scores.shape[1]) + 1) ** self.per_rank
-        return _solve(scores, np.exp(self.user_odds[users]), by_rank, self.multipliers[users], self.k, places)
+        return _solve(scores, by_user, by_rank, self.multipliers[groups], self.k, places)
 
 
 @kernel

@@ -4,30 +4,25 @@ A user's best items by score would not do, since a starved provider has none amo
 could win under any bonus, so the lists are exact over the whole catalogue.
 """
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import Field
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Floats, kernel
-from evenhand.data.groups import Groups
 from evenhand.data.pairs import column_counts, position, row_codes
 from evenhand.progress import track
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.ranking.scorers import Scorer, TableScorer
 from evenhand.repairs.listwise.policies import CELLS_AT_ONCE
-from evenhand.repairs.scene import Scene
 from evenhand.threads import one_blas_thread, spans
 
+_STRIDE = 64
 _SHORTLIST_COST = 50
 """A place in a provider's shortlist costs about as much as scoring this many items outright."""
-
-PerItem = Annotated[bool, Field(description="Make each item its own provider, in place of the item groups.")]
 
 
 class Menu(NamedTuple):
@@ -42,28 +37,6 @@ class Menu(NamedTuple):
     seen_items: Array
 
 
-def item_groups(scene: Scene) -> Groups:
-    """The groups that an audit of the scene's lists has."""
-    data = scene.data
-    if scene.pool is None or scene.cold:
-        return data.item_groups
-    inside = np.isin(np.arange(len(data.items)), scene.pool)
-    return Groups.chosen("item", data.item_counts, data.item_table, data.item_group, inside)
-
-
-def provider_labels(scene: Scene, per_item: bool) -> Codes:
-    """One provider for each item. Items without a group make one more; new items have no head, so each is its own."""
-    groups = item_groups(scene)
-    if per_item or (scene.cold and groups.column is None):
-        return np.arange(len(scene.data.items), dtype=np.int32)
-    if (np.diff(groups.members.indptr) > 1).any():
-        logging.getLogger("evenhand").warning(
-            f"This method gives an item one provider, so an item with several values of {groups.column!r} counts "
-            "under the first of them in sorted order."
-        )
-    return groups.labels + 1
-
-
 def offered_items(scorer: Scorer, request: Request) -> Codes:
     """The request's items, less those that are nobody's candidate."""
     pairs = _listed_pairs(scorer, request)
@@ -74,7 +47,7 @@ def present(labels: Codes, items: Codes) -> tuple[Codes, int]:
     """The labels numbered again over the providers of `items` alone, −1 for other items; and how many there are."""
     names, numbers = np.unique(labels[items], return_inverse=True)
     providers = np.full(len(labels), -1, np.int32)
-    providers[items] = numbers
+    providers[items] = numbers if len(names) < len(items) else np.arange(len(items))
     return providers, len(names)
 
 
@@ -122,12 +95,28 @@ def best_with_bonus(
     scores = menu.scores[menu.bounds[row] : menu.bounds[row + 1]]
     listed = menu.items if menu.shared else menu.items[menu.bounds[row] : menu.bounds[row + 1]]
     heap[:], worst = EMPTY, np.float32(-np.inf)
-    for place in range(len(scores)):
-        item = listed[place]
-        value = scores[place] + bonus[providers[item]]
-        if value >= worst and scores[place] > -np.inf and providers[item] >= 0:
-            key = key_of(value, item)
-            if key > heap[0, 0] and position(menu.seen_indptr, menu.seen_items, menu.users[row], item) < 0:
-                replace_worst(heap, 0, heap.shape[1], key)
-                worst, base[item] = np.float32(score_of(heap[0, 0])), scores[place]
+    one_each = menu.shared and len(bonus) == len(listed)
+    indptr, seen, user = menu.seen_indptr, menu.seen_items, menu.users[row]
+    for start in range(0, len(scores), _STRIDE):
+        stop = min(start + _STRIDE, len(scores))
+        if one_each and stop - start == _STRIDE and not _any_reaches(scores, bonus, start, worst):
+            continue
+        for place in range(start, stop):
+            item = listed[place]
+            value = scores[place] + bonus[providers[item]]
+            if value >= worst and scores[place] > -np.inf and providers[item] >= 0:
+                key = key_of(value, item)
+                if key > heap[0, 0] and position(indptr, seen, user, item) < 0:
+                    replace_worst(heap, 0, heap.shape[1], key)
+                    worst, base[item] = np.float32(score_of(heap[0, 0])), scores[place]
     drain(heap, items[row : row + 1], values[row : row + 1])
+
+
+@kernel
+def _any_reaches(scores: Floats, bonus: Floats, start: int, worst: np.float32) -> bool:
+    """Without a branch, so that it compiles to SIMD."""
+    reached = False
+    for offset in range(_STRIDE):
+        place = np.uint64(start + offset)
+        reached |= scores[place] + bonus[place] >= worst
+    return reached
