@@ -41,8 +41,8 @@ class Scale:
         values = _transformed(values, axis)
         values = values[np.isfinite(values)]
         low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
-        if math.isclose(low, high, abs_tol=1e-12):
-            room = 1.0 if axis.log or axis.whole else abs(low) / 10 or 1.0
+        if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-8):
+            room = 1.0 if axis.log or axis.whole or abs(low) < 1e-8 else abs(low) / 10
             low, high = low - room * (low != 0), high + room
         low, high, ticks = _log_ticks(low, high, axis) if axis.log else _linear_ticks(low, high, axis)
         return cls(axis, low, high, ticks if axis.ticks is None else axis.ticks)
@@ -93,4 +93,4 @@ def _label(value: float, axis: Axis) -> str:
     shown, unit = (100 * value, "%") if axis.percent else (value, "")
     if not axis.percent and abs(value) >= 1e4 and value % 1e3 == 0:
         shown, unit = (value / 1e6, "M") if abs(value) >= 1e6 else (value / 1e3, "k")
-    return f"{shown:z,.10f}".rstrip("0").rstrip(".").replace("-", "−") + unit
+    return f"{shown:z,.12g}".replace("-", "−") + unit

@@ -1,7 +1,8 @@
 """Which groups are behind everyone else by more than chance.
 
 Among many groups some are behind by luck, so the intervals widen with their number (Bonferroni). A small group with no
-hit has no spread of its own, so no interval is narrower than it would be were the group like everyone else.
+hit has no spread of its own, so no interval is narrower than it would be were the group like everyone else, with an
+allowance for the skew and the coarse steps of a mean of few values.
 """
 
 from dataclasses import dataclass
@@ -31,23 +32,28 @@ class Gaps:
         """By NDCG."""
         overall, graded = audit.metrics["ndcg"], audit.counts["graded_users"]
         variance = (_half_width(overall) / _quantile(audit, 1)) ** 2 * graded
-        return cls._of(audit, audit.user_groups, "ndcg_gap", "graded", graded, variance)
+        return cls._of(audit, audit.user_groups, "ndcg_gap", "graded", graded, overall.value or 0.0, variance)
 
     @classmethod
     def of_items(cls, audit: Audit) -> Self:
         """By the share of their test pairs that are hits."""
         tests = audit.counts["test_pairs"]
         rate = float(audit.items["hits"].sum()) / max(tests, 1)
-        return cls._of(audit, audit.item_groups, "opportunity_gap", "tests", tests, rate * (1 - rate))
+        return cls._of(audit, audit.item_groups, "opportunity_gap", "tests", tests, rate, rate * (1 - rate))
 
     @classmethod
-    def _of(cls, audit: Audit, groups: list[GroupResult], metric: str, size: str, total: int, variance: float) -> Self:
+    def _of(
+        cls, audit: Audit, groups: list[GroupResult], metric: str, size: str, total: int, mean: float, variance: float
+    ) -> Self:
         groups = [group for group in groups if group.metrics[metric].value is not None]
         sizes = np.array([group.facts[size] for group in groups], np.float64)
         own_error = np.array([_half_width(group.metrics[metric]) for group in groups]) / _quantile(audit, 1)
         common_error = np.sqrt(variance * ratio(np.array(total), sizes * (total - sizes)))
         mirrored = len(groups) == 2 and float(sizes.sum()) == total
-        margin = _quantile(audit, 1 if mirrored else len(groups)) * np.maximum(own_error, common_error)
+        quantile = _quantile(audit, 1 if mirrored else len(groups))
+        # Cornish and Fisher's first term for values of 0 or 1, and half a step.
+        allowance = (abs(2 * mean - 1) * (quantile**2 - 1) / 6 + 0.5) / np.minimum(sizes, total - sizes)
+        margin = np.maximum(quantile * own_error, quantile * common_error + allowance)
         return cls(groups, np.array([group.metrics[metric].value for group in groups], np.float64), margin, mirrored)
 
     @property

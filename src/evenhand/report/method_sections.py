@@ -72,7 +72,7 @@ def every_metric(story: Story) -> Section:
     caption = (
         f"On test data, for lists of {audit.k}. Small figures are 95% intervals, from leaving out groups of users in "
         "turn. A change is unclear where its interval includes zero; pt is percentage points. "
-        "A gap, RSP and REO cannot be negative, so their own intervals do not show whether they are real."
+        "A gap cannot be negative, so its own interval does not show whether it is real; the first screen does."
     )
     header = ["Metric", *stages, *map(str.title, audit.references)]
     return Section("Every metric", [table(header, rows, caption=caption)])

@@ -3,8 +3,6 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import product
 from typing import Any, TypeAlias
 
 import polars as pl
@@ -73,27 +71,25 @@ def simulate(
             logging.getLogger("evenhand").warning("Without --items new items have no content; the shelf is random.")
         shelf_trainer = _method("random" if data.item_table is None else "content-knn", registry.MODELS, Trainer)
 
-    rounds, cohorts, chosen, world = [], [], [], None
-    seeds = range(given.seed, given.seed + given.seeds)
-    for seed, name in track(list(product(seeds, methods)), "Simulating"):
-        if world is None or world.seed != seed:
-            world = World.of(with_wishes(data, source, seed) if isinstance(source, Marketplace) else data, given, seed)
-        trainer, repair = methods[name]
-        repair = repair and repair.with_settings(seed=seed)
-        main = Row(world, trainer.with_settings(seed=seed), repair, given.k)
-        shelf = shelf_trainer and replace(
-            main, trainer=shelf_trainer.with_settings(seed=seed), k=given.shelf, chosen={}
-        )
-        for n, played in enumerate(track(play(world, main, shelf), name, given.rounds), 1):
-            keys = {"policy": name, "seed": seed, "round": n}
-            rounds.append(keys | played.metrics)
-            cohorts.append(played.cohorts.select(*(pl.lit(value).alias(key) for key, value in keys.items()), pl.all()))
-        chosen.append({"policy": name, "seed": seed, "main": main.chosen, "shelf": shelf and shelf.chosen})
+    rounds, cohorts, chosen = [], [], []
+    for seed in track(range(given.seed, given.seed + given.seeds), "Simulating"):
+        world = World.of(with_wishes(data, source, seed) if isinstance(source, Marketplace) else data, given, seed)
+        tuned: dict[str, Trainer] = {}  # Policies that share a model share the search for its settings.
+        for name, (trainer, repair) in methods.items():
+            repair = repair and repair.with_settings(seed=seed)
+            main = Row(world, tuned.get(repr(trainer)) or trainer.with_settings(seed=seed), repair, given.k)
+            shelf = shelf_trainer and Row(world, shelf_trainer.with_settings(seed=seed), repair, given.shelf)
+            for n, played in enumerate(track(play(world, main, shelf), name, given.rounds), 1):
+                keys = {"policy": name, "seed": seed, "round": n}
+                rounds.append(keys | played.metrics)
+                cohorts.append(pl.DataFrame([keys]).join(played.cohorts, how="cross", maintain_order="right"))
+            tuned[repr(trainer)] = main.trainer
+            chosen.append({"policy": name, "seed": seed, "main": main.chosen, "shelf": shelf and shelf.chosen})
 
     described = {"min_rating": min_rating, "user_group": user_group, "item_group": item_group, "content": data.content}
     result = Simulation(
         pl.DataFrame(rounds, schema_overrides=dict.fromkeys(TERMS, pl.Float64)),
-        pl.concat(cohorts).cast({"seed": pl.Int64, "round": pl.Int64}),
+        pl.concat(cohorts),
         {**settings, **described, **given.model_dump(), "shape": data.shape, "chosen": chosen},
     )
     if out is not None:
