@@ -43,11 +43,7 @@ def audit(
     and `items` tables, or else the top 5% by training count and the rest. `mdg_shares` adds MDG ends beyond the
     standard three, and `references=False` leaves out the Optimal and Random rankers.
     """
-    requirements = [require] if isinstance(require, str) else require
-    for requirement in requirements:
-        check_form(requirement)
-    if not all(0 < share <= 1 for share in mdg_shares):
-        raise InputError(f"Each of mdg_shares must be above 0 and at most 1, not {list(mdg_shares)}.")
+    requirements = check_options(require, mdg_shares)
     listed, tested = read_lists(lists), read_pairs(test, what="the test data")
     excluded = [read_pairs(source, what="the excluded pairs") for source in each(exclude)]
     pooled = [] if pool is None else [read_ids(pool, "item")]
@@ -84,6 +80,16 @@ def audit(
     for note in result.notes:
         logging.getLogger("evenhand").warning(note)
     return result.require(*requirements)
+
+
+def check_options(require: str | Sequence[str], mdg_shares: Sequence[float]) -> Sequence[str]:
+    """Refuse bad options before any table is read. Gives the requirements."""
+    requirements = [require] if isinstance(require, str) else require
+    for requirement in requirements:
+        check_form(requirement)
+    if not all(0 < share <= 1 for share in mdg_shares):
+        raise InputError(f"Each of mdg_shares must be above 0 and at most 1, not {list(mdg_shares)}.")
+    return requirements
 
 
 def _require_matching_ids(

@@ -110,11 +110,16 @@ class Grader:
             return self.sums(reference_lists(ranker, self.shard, self.catalogue))
 
         sums, *theirs = in_parallel(sums_of, [None, *rankers], "Auditing")
+        return self.summary(sums, dict(zip(rankers, theirs, strict=True)), self.shard.groups.names, mdg_shares)
+
+    def summary(
+        self, sums: Sums, references: dict[str, Sums], user_groups: Sequence[str], mdg_shares: Sequence[float]
+    ) -> Audit:
+        """The audit of these sums, wherever they were made."""
         items = pl.DataFrame({"item": self.data.items.labels})
         if self.data.item_table is not None:
             items = items.hstack(self.data.item_table.drop("item", strict=False).get_columns())
-        names = self.shard.groups.names
-        return summarise(sums, self.catalogue, names, items, dict(zip(rankers, theirs, strict=True)), mdg_shares)
+        return summarise(sums, self.catalogue, user_groups, items, references, mdg_shares)
 
     def _rows(self, lists: Ranked | Codes) -> Codes:
         if not isinstance(lists, Ranked):

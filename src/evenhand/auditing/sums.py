@@ -96,7 +96,7 @@ class Sums:
 def tally(lists: Codes, shard: Shard, catalogue: Catalogue, folds: int) -> Sums:
     """`lists` has a row for each user of the shard, best first, and ends in −1 where a list is short."""
     train, seen, test, members = shard.train, shard.seen, shard.test, shard.groups.members
-    buckets, k = _buckets(shard.keys, folds), catalogue.k
+    buckets, k = buckets_of(shard.keys, folds), catalogue.k
     shape = folds, len(catalogue.counts)
     ranks = _ranks(lists, test.indptr, test.indices)
     slots, tests, hits = (np.zeros(shape, np.int32) for _ in range(3))
@@ -139,7 +139,7 @@ def divergence(first: Doubles, second: Doubles) -> float:
 
 
 @kernel
-def _buckets(keys: Array, folds: int) -> Codes:
+def buckets_of(keys: Array, folds: int) -> Codes:
     buckets = np.empty(len(keys), np.int32)
     for user, key in enumerate(keys):
         buckets[user] = scramble(0, key, 0) % np.uint64(folds)

@@ -1,0 +1,179 @@
+"""The audit on a cluster: executors make the sums, and the driver turns them into the result."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import add, attrgetter
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from evenhand.arrays import Array, Codes
+from evenhand.auditing.audit import check_options
+from evenhand.auditing.grader import REFERENCES, Grader, reference_lists
+from evenhand.auditing.lists import list_matrix
+from evenhand.auditing.result import Audit
+from evenhand.auditing.sums import Shard, Sums, buckets_of, tally
+from evenhand.data.groups import POPULARITY_NAMES, Groups
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import code_pairs, pair_matrix, union
+from evenhand.data.tables import read_ids, read_lists, read_side_table
+from evenhand.errors import InputError
+from evenhand.models.cohort import Cohort
+from evenhand.spark import tables
+from evenhand.spark.census import Census, Items, Place
+from evenhand.spark.shards import Rows, kept, one_table, plain_errors, shards, shared
+from evenhand.spark.tables import SparkSource
+
+_PAIRS = ("train", "test", "exclude", "candidates")
+_Piece = tuple[Codes, Shard]
+
+
+def audit(
+    lists: SparkSource,
+    *,
+    train: SparkSource,
+    test: SparkSource,
+    k: int = 10,
+    exclude: SparkSource | Sequence[SparkSource] | None = None,
+    pool: Any = None,
+    candidates: SparkSource | None = None,
+    mdg_depth: int | None = None,
+    users: SparkSource | None = None,
+    items: Any = None,
+    user_group: str | None = None,
+    item_group: str | None = None,
+    require: str | Sequence[str] = (),
+    mdg_shares: Sequence[float] = (),
+    references: bool = True,
+) -> Audit:
+    """`evenhand.audit` of Spark DataFrames or paths of Parquet, with the same result and intervals."""
+    requirements = check_options(require, mdg_shares)
+    excluded = tables.excluded(exclude)
+    given = {
+        "lists": tables.lists(lists),
+        "train": tables.pairs(train, "the training data"),
+        "test": tables.pairs(test, "the test data"),
+        "exclude": one_table(excluded) if excluded else None,
+        "candidates": None if candidates is None else tables.pairs(candidates, "the candidates"),
+        "users": tables.user_labels(users, user_group),
+    }
+    pooled = [] if pool is None else [read_ids(tables.on_driver(pool, "the pool"), "item")]
+    if pooled and pooled[0].is_empty():
+        raise InputError("The pool has no items, so there is nothing to audit.")
+    item_table = None if items is None else read_side_table(tables.on_driver(items, "the items table"), "item")
+    rows = shards({name: frame for name, frame in given.items() if frame is not None}, ordered=True)
+    with plain_errors(), kept(rows):
+        census = Census.taken(rows, Ids.of(*pooled) if pooled else None)
+        data = Items.counted(census.items, item_table, item_group, *pooled)
+        grader = Grader.of(data, data.train, k=k, mdg_depth=mdg_depth, pool=data.pool(pooled[0]) if pooled else None)
+        labels = None if user_group is None else Ids.of(census.labels)
+        groups = None if labels is None else Groups.by_column(labels.labels.alias(str(user_group)))
+        plan = _Plan(grader, census.places(), labels, groups, REFERENCES if references else ())
+        with shared(rows.context, plan) as sent:
+            # A bucket has tables over all the items, so a task takes whole buckets and not a part of every one.
+            pieces = rows.flatMap(lambda shard: sent.value.pieces(shard))
+            buckets = pieces.groupByKey(min(grader.catalogue.folds, rows.getNumPartitions()))
+            found = dict(buckets.flatMap(lambda bucket: sent.value.sums(*bucket)).reduceByKey(add).collect())
+    theirs = {ranker: found.pop(ranker) for ranker in plan.rankers}
+    names = POPULARITY_NAMES["user"] if groups is None else groups.names
+    result = grader.summary(_by_bucket(found, grader.catalogue.folds), theirs, names, mdg_shares)
+    _require_matching_ids(result, vouched=bool(pooled) or item_table is not None)
+    for note in result.notes:
+        logging.getLogger("evenhand").warning(note)
+    return result.require(*requirements)
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """What every executor is sent."""
+
+    grader: Grader
+    """Of no users."""
+    places: dict[int, Place]
+    labels: Ids | None
+    groups: Groups | None
+    """A row for each of `labels`."""
+    rankers: tuple[str, ...]
+
+    def pieces(self, rows: Rows) -> Iterator[tuple[int, _Piece]]:
+        """A shard's lists and data in codes, cut up by bucket."""
+        users, items, catalogue = rows.users(), self.grader.data.items, self.grader.catalogue
+        pairs = {name: code_pairs(table, users, items) for name, table in rows.tables.items() if name in _PAIRS}
+        cohort, place = Cohort.of(self.grader.data, users, pairs["train"]), self.places[rows.number]
+        shard = Grader.of(
+            cohort,
+            pairs["test"],
+            seen=union(cohort.train, pairs["exclude"]) if "exclude" in pairs else None,
+            pool=self.grader.request.pool,
+            candidates=pairs.get("candidates"),
+        ).shard
+        shard = replace(shard, keys=place.keys(shard.keys), groups=self._groups(rows, cohort, place))
+        listed, lists = rows.tables["lists"], np.full((len(users), self.grader.request.k), -1, np.int32)
+        if len(listed):
+            matrix = list_matrix(read_lists(listed, "a shard of the lists"), users, items, lists.shape[1])
+            lists[:, : matrix.shape[1]] = matrix
+        buckets = buckets_of(shard.keys, catalogue.folds)
+        for bucket in np.unique(buckets).tolist():
+            chosen = np.flatnonzero(buckets == bucket)
+            yield bucket, (lists[chosen], _some(shard, chosen))
+
+    def sums(self, bucket: int, pieces: Iterable[_Piece]) -> Iterator[tuple[int | str, Sums]]:
+        lists, parts = zip(*pieces, strict=True)
+        shard, catalogue = _stacked(parts), self.grader.catalogue
+        yield bucket, tally(np.concatenate(lists), shard, catalogue, 1)
+        for ranker in self.rankers:
+            yield ranker, tally(reference_lists(ranker, shard, catalogue), shard, catalogue, 1)
+
+    def _groups(self, rows: Rows, cohort: Cohort, place: Place) -> Groups:
+        if self.labels is None or self.groups is None:
+            return Groups.of_labels(np.where(place.active(cohort.user_counts), 0, 1), POPULARITY_NAMES["user"])
+        table = rows.tables["users"].unique()
+        if len(twice := table.filter(table["user"].is_duplicated())):
+            raise InputError(
+                f"The users table has two rows for user {twice['user'][0]!r}. Write several labels as a|b."
+            )
+        codes = cohort.users.codes(table["user"]), self.labels.codes(table["label"])
+        label_of_user = pair_matrix(*codes, (len(cohort.users), len(self.labels)))
+        return replace(self.groups, members=(label_of_user @ self.groups.members).sorted_indices())
+
+
+def _some(shard: Shard, users: Array) -> Shard:
+    candidates = None if shard.candidates is None else shard.candidates[users]
+    groups = replace(shard.groups, members=shard.groups.members[users])
+    return Shard(shard.keys[users], shard.train[users], shard.seen[users], shard.test[users], candidates, groups)
+
+
+def _stacked(parts: Sequence[Shard]) -> Shard:
+    def matrix(name: str) -> csr_array:
+        return vstack([attrgetter(name)(part) for part in parts], format="csr")
+
+    candidates = None if parts[0].candidates is None else matrix("candidates")
+    groups = replace(parts[0].groups, members=matrix("groups.members"))
+    keys = np.concatenate([part.keys for part in parts])
+    return Shard(keys, matrix("train"), matrix("seen"), matrix("test"), candidates, groups)
+
+
+def _by_bucket(found: dict[Any, Sums], folds: int) -> Sums:
+    """Empties `found` as it goes, so that the tables are not held twice."""
+    whole = Sums(*(np.zeros((folds, *array.shape[1:]), array.dtype) for array in next(iter(found.values())).arrays))
+    while found:
+        bucket, sums = found.popitem()
+        for table, row in zip(whole.arrays, sums.arrays, strict=True):
+            table[bucket] = row[0]
+    return whole
+
+
+def _require_matching_ids(result: Audit, *, vouched: bool) -> None:
+    """Refuse tables with no id in common, where the result would be a silent zero. New items may be `vouched` for."""
+    counts = result.counts
+    trained, listed, tested = (result.items[column] > 0 for column in ("interactions", "slots", "tests"))
+    for mismatch, message in (
+        (not counts["test_pairs"], "No item of the test data is in the catalogue"),
+        (counts["graded_users"] == counts["graded_users_without_list"], "No user of the lists is in the test data"),
+        (not (listed & (trained | tested)).any(), "No item of the lists is in the other tables"),
+        (not vouched and not (tested & (trained | listed)).any(), "No item of the test data is in the other tables"),
+    ):
+        if mismatch:
+            raise InputError(f"{message}. Check that all the tables use the same ids, spelled the same way.")

@@ -1,0 +1,134 @@
+"""Users' Spark tables under our column names. Nothing here reads a row that belongs to a user."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import polars as pl
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as sql
+from pyspark.sql.types import ArrayType, IntegralType, NumericType, StringType, StructType
+
+from evenhand.data.columns import Wanted
+from evenhand.data.dataset import each
+from evenhand.data.formats import as_file
+from evenhand.data.sources import File
+from evenhand.data.table import Choice, Table
+from evenhand.data.tables import find_column
+from evenhand.errors import InputError
+
+SparkSource: TypeAlias = DataFrame | str | os.PathLike[str] | File
+"""A DataFrame, or the path of Parquet that Spark can read."""
+
+
+def pairs(source: SparkSource, what: str) -> DataFrame:
+    """`user, item`."""
+    frame, table = _opened(source, what, "user", "item")
+    return _selected(frame, table, table.choose("user", "item"))
+
+
+def lists(source: SparkSource) -> DataFrame:
+    """`user, item` with `rank` or `score`; also from the nested rows of `recommendForAllUsers`."""
+    frame, table = _opened(source, "the lists", "user", "item")
+    if not table.wanted.candidates(table.columns, "item") and table.find("recommendations"):
+        nested = _selected(frame, table, table.choose("user", "recommendations"))
+        rows = nested.select("user", sql.posexplode("recommendations").alias("place", "item"))
+        item = rows["item"]
+        if isinstance(entry := rows.schema["item"].dataType, StructType):
+            item = item[[*table.wanted.candidates(entry.names, "item"), *entry.names][0]]
+        return lists(rows.select("user", item.alias("item"), (rows["place"] + 1).alias("rank")))
+    chosen = table.choose("user", "item", optional=("rank", "score"))
+    if len(chosen) == 2:
+        raise InputError("The lists need a rank or a score column to put them in order.")
+    if "rank" in chosen:
+        chosen.pop("score", None)
+    return _selected(frame, table, chosen)
+
+
+def user_factors(source: SparkSource) -> DataFrame:
+    """`user, factors`; also from the `id, features` of Spark's ALS."""
+    frame, table = _opened(source, "the user factors", "user")
+    frame = _selected(frame, table, table.choose("user", "factors"))
+    kind = frame.schema["factors"].dataType
+    if not isinstance(kind, ArrayType) or not isinstance(kind.elementType, NumericType):
+        raise InputError(
+            f"The user factors are {kind.simpleString()}, not arrays of numbers. "
+            "Convert vectors with pyspark.ml.functions.vector_to_array."
+        )
+    return frame.withColumn("factors", frame["factors"].cast("array<float>"))
+
+
+def user_ids(source: SparkSource) -> DataFrame:
+    frame, table = _opened(source, "the users", "user")
+    return _selected(frame, table, table.choose("user"))
+
+
+def common_type(side: str, frames: Sequence[DataFrame]) -> str:
+    """Ids are text where any frame has them as text, so that 7 matches "7" and not "007"."""
+    kinds = (frame.schema[side].dataType for frame in frames if side in frame.columns)
+    return "string" if any(isinstance(kind, StringType) for kind in kinds) else "long"
+
+
+def user_labels(source: SparkSource | None, group: str | None) -> DataFrame | None:
+    """`user, label`, with several labels as `a|b`, and no label as empty text."""
+    if source is None:
+        if group is not None:
+            raise InputError(f"user_group={group!r} needs the table that has that column: give `users`.")
+        return None
+    frame, table = _opened(source, "the users table", "user")
+    chosen = table.choose("user")
+    if group is None:
+        return _selected(frame, table, chosen).withColumn("label", sql.lit(""))
+    name = find_column(pl.DataFrame(schema=table.columns), group, "the users table")
+    frame = _selected(frame, table, chosen | {"label": name})
+    several = isinstance(frame.schema["label"].dataType, ArrayType)
+    text = sql.array_join(frame["label"].cast("array<string>"), "|") if several else frame["label"].cast("string")
+    return frame.withColumn("label", sql.coalesce(text, sql.lit("")))
+
+
+def on_driver(source: Any, what: str) -> Any:
+    """A table with a row for each item, ready for the usual readers. One that is already local stays as it is."""
+    if not isinstance(source, DataFrame) and as_file(source) is None:
+        return source
+    return _frame(source, what).toArrow()
+
+
+def excluded(sources: SparkSource | Sequence[SparkSource] | None) -> list[DataFrame]:
+    return [pairs(source, "the excluded pairs") for source in each(sources)]
+
+
+def _frame(source: Any, what: str) -> DataFrame:
+    if isinstance(source, DataFrame):
+        return source
+    if (file := as_file(source)) is None:
+        raise InputError(f"Give {what} as a Spark DataFrame or the path of Parquet, not as a {type(source).__name__}.")
+    if (session := SparkSession.getActiveSession()) is None:
+        raise InputError(f"Start a Spark session first, so that it can read {what}.")
+    try:
+        return session.read.parquet(os.fspath(file.path))
+    except AnalysisException as error:
+        raise InputError(f"Spark cannot read {what} at {file.path}: {str(error).splitlines()[0]}") from error
+
+
+def _opened(source: SparkSource, what: str, *roles: str) -> tuple[DataFrame, Table]:
+    def never(_: Choice) -> NoReturn:
+        raise AssertionError("Only the columns are looked at.")
+
+    frame = _frame(source, what)
+    return frame, Table(what.capitalize(), frame.columns, never, Wanted(roles, as_file(source) or File("")))
+
+
+def _selected(frame: DataFrame, table: Table, chosen: Choice) -> DataFrame:
+    frame = frame.select(*(column(old).alias(new) for new, old in chosen.items()))
+    for field in frame.schema:
+        if field.name in ("user", "item") and not isinstance(field.dataType, IntegralType | StringType):
+            raise InputError(
+                f"{table.name}, column {chosen[field.name]!r}: ids are integers or text, "
+                f"not {field.dataType.simpleString()}."
+            )
+    return frame
+
+
+def column(name: str) -> Column:
+    return sql.col("`" + name.replace("`", "``") + "`")
