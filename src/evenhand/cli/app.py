@@ -21,11 +21,14 @@ COMMANDS = {
     "recommend": "evenhand.cli.recommend:recommend",
     "audit": "evenhand.cli.audit:audit",
     "update": "evenhand.cli.repair:update",
+    "compare": "evenhand.cli.compare:compare",
+    "methods": "evenhand.cli.methods:methods",
     "export": "evenhand.cli.export:export",
     "simulate": "evenhand.cli.simulate:simulate",
 }
 REPRODUCTIONS = {
     "fair": "evenhand.cli.reproduce_fair:reproduce_fair",
+    "new-items": "evenhand.cli.reproduce_new_items:reproduce_new_items",
 }
 
 

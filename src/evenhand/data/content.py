@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Annotated, Self, TypeAlias
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 from scipy import sparse
 from scipy.sparse import csr_array
 
@@ -23,6 +24,10 @@ _MOST_TERMS = 50_000
 _KNOTS = 16
 _MANY_NUMBERS = 8  # More columns of numbers than this are read as the coordinates of one vector.
 _CLIP = 5.0
+
+Kinds = Annotated[
+    dict[str, Kind] | None, Field(description='How to read columns where the guess is wrong: {"aisle": "category"}.')
+]
 
 
 @stored("content-terms")

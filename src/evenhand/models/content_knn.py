@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Floats, Mask, kernel
-from evenhand.data.content import Content, blank_rows
+from evenhand.data.content import Content, Kinds, blank_rows
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
 from evenhand.data.pairs import keep_pairs, no_pairs, pair_matrix, row_codes
@@ -35,10 +35,11 @@ class ContentKNN(Trainer):
     purpose: ClassVar[str] = "New items by the likeness of their content to a user's history; no training."
     source: ClassVar[str] = "Sedhain et al., RecSys 2014"
 
+    kinds: Kinds = None
     neighbours: int | None = Field(None, ge=1, le=10_000, description="Count only an item's nearest training items.")
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
-        return self._scoring(data, Content.fit(data))
+        return self._scoring(data, Content.fit(data, self.kinds))
 
     def extend(self, model: Model, growth: Growth) -> Model:
         return self._scoring(growth.after, model.state)

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes, Floats, Mask
 from evenhand.auditing.grader import Grader
-from evenhand.data.content import Content, blank_rows
+from evenhand.data.content import Content, Kinds, blank_rows
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
 from evenhand.models.als import ALS
@@ -85,6 +85,7 @@ class ColdTrainer(NeuralSettings, Trainer):
     patience: Patience = 5
     batch_size: int = Field(256, ge=2, le=2**20, description="Items in a step.")
     learning_rate: LearningRate = 3e-3
+    kinds: Kinds = None
     factors: int | None = Field(None, ge=1, le=2048, description="Of the ALS factors; by default from the data's size.")
     als_regularization: float | None = Field(None, gt=0, description="As `regularization` of als.")
     als_alpha: float | None = Field(None, gt=0, description="As `alpha` of als.")
@@ -94,7 +95,7 @@ class ColdTrainer(NeuralSettings, Trainer):
     def mapped(self, lesson: Lesson) -> Learned: ...
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
-        content = Content.fit(data, least_items=2)
+        content = Content.fit(data, self.kinds, least_items=2)
         size = min(np.count_nonzero(data.user_counts), np.count_nonzero(data.item_counts))
         factors = self.factors or int(np.clip(size // 12, 16, self.most_factors))
         als = ALS(factors=factors, alpha=self.als_alpha, iterations=_ALS_ITERATIONS, seed=self.seed)

@@ -1,12 +1,15 @@
 """What `scale` and `gen` share: train an autoencoder on the warm items' scores, then pass every item through it."""
 
+import logging
 from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
+from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
+from evenhand.models.model import Model
 from evenhand.repairs.learnable.autoencoder import Autoencoder
 from evenhand.repairs.learnable.space import ScoreSpace
 from evenhand.repairs.repair import Repair
@@ -26,6 +29,17 @@ class LearnableRepair(Repair):
     @abstractmethod
     def trained(self, autoencoder: Autoencoder, space: ScoreSpace, rng: np.random.Generator) -> Floats:
         """The decoder's change."""
+
+    def learn(self, scene: Scene, valid: csr_array | None) -> Model:
+        model = super().learn(scene, valid)
+        assert model.repair is not None
+        measured = {trial.strength: trial.metrics["mdg_min20"] or 0.0 for trial in model.repair.curve}
+        if measured and measured[model.repair.strength] < measured[0]:
+            logging.getLogger("evenhand").warning(
+                f"{self.name} does not help here: on validation data the worst-off items' MDG (mdg_min20) fell from "
+                f"{measured[0]:.4f} to {measured[model.repair.strength]:.4f}. Keep the base model, or try balance."
+            )
+        return model
 
     def dial(self, scene: Scene) -> Dial:
         rng = np.random.default_rng(self.seed)
