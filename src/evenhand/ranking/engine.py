@@ -14,6 +14,7 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import position, row_codes
 from evenhand.errors import InputError
 from evenhand.limits import check_limit, check_memory
+from evenhand.ranking.cuda import accelerated
 from evenhand.ranking.dots import ItemIndex, scan
 from evenhand.ranking.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
@@ -95,7 +96,8 @@ def top_k(scorer: Scorer, request: Request) -> Ranked:
         index = scorer.index if request.pool is None else ItemIndex.of(scorer.item_factors, request.pool)
         fill = partial(_from_factors, scorer, request, index)
     else:
-        fill, batch = partial(_from_blocks, scorer, request), min(batch, _BLOCK_USERS)
+        blocks = accelerated(scorer, len(users) * len(request.items))
+        fill, batch = partial(_from_blocks, blocks, request), min(batch, _BLOCK_USERS)
 
     def rank_batch(rows: slice) -> None:
         heaps = np.full((rows.stop - rows.start, width), EMPTY, np.int64)
@@ -109,9 +111,10 @@ def top_k(scorer: Scorer, request: Request) -> Ranked:
 
 
 def _pool_mask(request: Request) -> Array:
-    allowed = np.full(request.seen.shape[1], request.pool is None)
-    if request.pool is not None:
-        allowed[request.pool] = True
+    if request.pool is None:
+        return np.broadcast_to(True, request.seen.shape[1])  # Takes no time in a large catalogue.
+    allowed = np.zeros(request.seen.shape[1], np.bool_)
+    allowed[request.pool] = True
     return allowed
 
 
