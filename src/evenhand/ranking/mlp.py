@@ -1,12 +1,15 @@
 """A multi-layer perceptron on the concatenated (user, item) pair, served without PyTorch."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from evenhand.arrays import Codes, Floats, kernel
-from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
 from evenhand.storage import stored
 from evenhand.threads import spans
 
@@ -63,6 +66,38 @@ class MlpScorer(Scorer):
                 hidden, bias, first_unit = product(hidden, weights), next_bias, first_unit + len(weights)
             scores[part] = hidden[:, 0] + bias[0]
         return scores
+
+
+@dataclass(frozen=True, eq=False)
+class MlpEmbeddings(Embeddings):
+    """Vectors from which an `MlpScorer` is made. They are kept apart, so that later users and items can get theirs."""
+
+    users: Floats
+    items: Floats
+
+    @abstractmethod
+    def network(self) -> MlpScorer: ...
+
+    @cached_property
+    def _network(self) -> MlpScorer:
+        return self.network()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.users), len(self.items)
+
+    @property
+    def vectors(self) -> tuple[Floats, Floats]:
+        return self.users, self.items
+
+    def with_vectors(self, users: Floats, items: Floats) -> Self:
+        return replace(self, users=users.astype(np.float32), items=items.astype(np.float32))
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        return self._network.block(users, items)
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return self._network.pairs(users, items)
 
 
 @kernel

@@ -97,13 +97,11 @@ class Game:
         users, items = (filtered[role.population][:, role.columns] for role in (self.inputs.users, self.inputs.items))
         pairs, grid = (tensor(batch.users), tensor(batch.items)), (tensor(batch.grid_users), tensor(batch.grid_items))
         predicted, scores = self.generators.predictor(users, items, pairs, grid)
-        error = (
-            predicted - tensor(batch.ratings)
-        ).square().mean() + settings.unobserved_weight * scores.square().mean()
+        error = (predicted - tensor(batch.ratings)).square().mean()
+        error = error + settings.unobserved_weight * scores.square().mean()
         if "scale" in self.discriminators:
-            evidence["scale"] = scale_evidence(
-                scores, tensor(batch.reference) if settings.reference == "ratings" else None
-            )
+            mean_ratings = tensor(batch.reference) if settings.reference == "ratings" else None
+            evidence["scale"] = scale_evidence(scores, mean_ratings)
         return error, anchors, evidence
 
     def _discriminators(self) -> dict[str, Discriminator]:

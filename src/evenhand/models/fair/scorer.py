@@ -1,14 +1,12 @@
 """FAiR's MLP predictor over filtered embeddings, in NumPy."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.arrays import Codes, Floats
-from evenhand.ranking.mlp import MlpScorer
-from evenhand.ranking.scorers import Embeddings, FactorScorer
+from evenhand.arrays import Floats
+from evenhand.ranking.mlp import MlpEmbeddings, MlpScorer
+from evenhand.ranking.scorers import FactorScorer
 from evenhand.storage import stored
 
 SLOPE = 0.2
@@ -17,11 +15,7 @@ SLOPE = 0.2
 
 @stored("fair-predictor")
 @dataclass(frozen=True, eq=False)
-class PredictorScorer(Embeddings):
-    """It keeps the embeddings apart from the first layer, so that later users and items can be given theirs."""
-
-    users: Floats
-    items: Floats
+class PredictorScorer(MlpEmbeddings):
     from_user: Floats
     """Maps a user to their part of the first layer's output, then of FiLM's scales less one, then of its shifts."""
     from_item: Floats
@@ -30,19 +24,7 @@ class PredictorScorer(Embeddings):
     biases: tuple[Floats, ...]
     dot_weight: float
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.users), len(self.items)
-
-    @property
-    def vectors(self) -> tuple[Floats, Floats]:
-        return self.users, self.items
-
-    def with_vectors(self, users: Floats, items: Floats) -> Self:
-        return replace(self, users=users.astype(np.float32), items=items.astype(np.float32))
-
-    @cached_property
-    def _network(self) -> MlpScorer:
+    def network(self) -> MlpScorer:
         width = len(self.weights[0])
         parts = self.users @ self.from_user + self.first_bias, self.items @ self.from_item
         user_part, user_film, item_part, item_film = (
@@ -52,9 +34,3 @@ class PredictorScorer(Embeddings):
         dot = FactorScorer(self.users * np.float32(self.dot_weight), self.items) if self.dot_weight else None
         film = (user_film, item_film) if user_film.size else None
         return MlpScorer(user_part, item_part, self.weights, self.biases, SLOPE, dot, film)
-
-    def block(self, users: Codes, items: Codes) -> Floats:
-        return self._network.block(users, items)
-
-    def pairs(self, users: Codes, items: Codes) -> Floats:
-        return self._network.pairs(users, items)
