@@ -1,6 +1,7 @@
 """AutoDebias: the weights of the training pairs are themselves learned, from a little unbiased data."""
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -12,40 +13,43 @@ from evenhand.data.pairs import code_pairs, keep_pairs, pair_matrix, row_codes
 from evenhand.data.tables import read_interactions
 from evenhand.errors import InputError
 from evenhand.models.flat_sample import flat_grader, flat_sample
-from evenhand.models.network_trainer import Factors, Network, NetworkTrainer, Regularization, Validator
+from evenhand.models.network_trainer import Factors, Negatives, Network, NetworkTrainer, Validator
 from evenhand.neural import NegativeSampler
-from evenhand.neural.settings import Epochs, LearningRate, Patience, ValidateEvery
+from evenhand.neural.settings import Epochs, LearningRate
 
 if TYPE_CHECKING:
     import torch
 
 
 class AutoDebias(NetworkTrainer):
-    """The paper's mode for implicit feedback. An epoch is one step on all the pairs."""
+    """The paper's mode for implicit feedback. Every step is on all the pairs."""
 
     name: ClassVar[str] = "autodebias"
     purpose: ClassVar[str] = "Matrix factorisation whose pair weights are meta-learned from randomly shown items."
     source: ClassVar[str] = "Chen, Dong, Qiu, He, Xin, Chen, Lin and Yang, SIGIR 2021"
 
-    uniform: str | None = Field(
+    uniform: Path | None = Field(
         None,
         description="A table of user, item and rating for items that were shown at random. Without one, the "
         "pseudo-uniform variant is trained, which addresses popularity alone.",
     )
     liked_from: float = Field(4.0, description="The lowest rating in `uniform` that counts as liked.")
     held_out: float = Field(0.05, gt=0, le=0.5, description="Share of the training pairs in a pseudo-uniform set.")
-    meta_rate: float = Field(0.1, ge=0, le=10, description="Step size of the weights and labels; 0 is the backbone.")
+    negatives: Negatives = 8
+    meta_rate: float = Field(0.05, ge=0, le=10, description="Step size of the weights and labels; 0 is the backbone.")
     meta_regularization: float = Field(0.01, ge=0, le=1e6, description="Holds the learned weights near 1.")
-    frozen_epochs: int = Field(20, ge=1, description="Epochs before the weights and labels start to learn.")
+    frozen_epochs: int = Field(4, ge=1, description="Epochs before the weights and labels start to learn.")
     imputation_weight: float = Field(
-        4.0, gt=0, le=1e6, description="At the start, the weight of all pairs together over that of the observed ones."
+        8.0, gt=0, le=1e6, description="At the start, the weight of all pairs together over that of the observed ones."
     )
     factors: Factors = 32
-    regularization: Regularization = 20.0
+    regularization: float = Field(
+        0.7, ge=0, le=1e6, description="Weight decay, in units of sqrt(pairs per user) + sqrt(pairs per item)."
+    )
     learning_rate: LearningRate = 0.05
-    epochs: Epochs = 100
-    validate_every: ValidateEvery = 5
-    patience: Patience = 8
+    batch_size: int = Field(2**16, ge=1, le=2**24, description="Uniform pairs in a step of the weights.")
+    min_steps: int = Field(5, ge=1, description="Steps in an epoch.")
+    epochs: Epochs = 20
 
     def network(self, data: Dataset, device: "torch.device") -> Network:
         from evenhand.models.networks.autodebias import AutoDebiasNetwork
@@ -58,7 +62,7 @@ class AutoDebias(NetworkTrainer):
         grader = flat_grader(data, valid)
         return lambda scorer: {"flat_ndcg": grader.ndcg(scorer)}, "flat_ndcg"
 
-    def _read_uniform(self, path: str, data: Dataset) -> csr_array:
+    def _read_uniform(self, path: Path, data: Dataset) -> csr_array:
         table = read_interactions(path, what="the uniform data")
         if "rating" not in table.columns:
             raise InputError(f"{path} needs a rating column, to tell the items that were liked from the others.")
@@ -74,7 +78,7 @@ class AutoDebias(NetworkTrainer):
         return pairs
 
     def _pseudo_uniform(self, data: Dataset) -> tuple[csr_array, csr_array]:
-        """The pairs left to train on; and those held out as +1, each with an unseen item of its user as −1."""
+        """The pairs left to train on; and those held out as +1, each with unseen items of its user as −1."""
         logging.getLogger("evenhand").warning(
             "autodebias has no randomly shown items (set uniform=FILE), so this is its pseudo-uniform variant, which "
             "addresses popularity alone."
@@ -83,5 +87,7 @@ class AutoDebias(NetworkTrainer):
         held = flat_sample(train, self.held_out, random)
         for codes in (users, train.indices):  # Nobody loses all their pairs.
             held &= (np.bincount(codes, ~held) > 0)[codes]
-        unseen = NegativeSampler(train, np.flatnonzero(data.item_counts).astype(np.int32)).draw(users[held], 1, random)
-        return keep_pairs(train, ~held), keep_pairs(train, held) - pair_matrix(users[held], unseen[:, 0], data.shape)
+        sampler = NegativeSampler(train, np.flatnonzero(data.item_counts).astype(np.int32))
+        unseen = sampler.draw(users[held], self.negatives, random)
+        disliked = pair_matrix(np.repeat(users[held], self.negatives), unseen.ravel(), data.shape)
+        return keep_pairs(train, ~held), keep_pairs(train, held) - disliked

@@ -10,6 +10,7 @@ from evenhand.arrays import Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.errors import InputError
+from evenhand.models.fine_tuner import FineTuner
 from evenhand.models.network_trainer import (
     AdversaryRate,
     AdversarySteps,
@@ -18,7 +19,6 @@ from evenhand.models.network_trainer import (
     FairnessWeight,
     Negatives,
     Network,
-    NetworkTrainer,
     Regularization,
 )
 from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     import torch
 
 
-class CFC(NetworkTrainer):
-    """The model keeps only the filtered vectors, so what was hidden cannot be read from its embeddings either."""
+class CFC(FineTuner):
+    """The model keeps only the filtered vectors."""
 
     name: ClassVar[str] = "cfc"
     purpose: ClassVar[str] = "Adversarial filters that hide the users' group, or other attributes, from their vectors."
@@ -38,16 +38,16 @@ class CFC(NetworkTrainer):
         (), description="Columns of the users table that each get a filter. Without any, the user groups get one."
     )
     reveal: tuple[str, ...] = Field((), description="Those of the attributes whose filters the model leaves off.")
-    fairness_weight: FairnessWeight = 1.0
+    fairness_weight: FairnessWeight = 0.5
     factors: Factors = 32
     adversary_widths: AdversaryWidths = (64, 32)
     adversary_steps: AdversarySteps = 3
     adversary_rate: AdversaryRate = 0.01
     negatives: Negatives = 1
-    regularization: Regularization = 0.1
+    regularization: Regularization = 0.2
     learning_rate: LearningRate = 0.01
     batch_size: BatchSize = 8192
-    epochs: Epochs = 30
+    epochs: Epochs = 20
     validate_every: ValidateEvery = 2
     patience: Patience = 5
 
@@ -57,7 +57,7 @@ class CFC(NetworkTrainer):
         if unknown := [name for name in self.reveal if name not in self.attributes]:
             raise InputError(f"cfc: reveal names {unknown[0]!r}, which is not among its attributes.")
         labels = self._labels(data)
-        return CfcNetwork(self, data, labels, [name for name in labels if name not in self.reveal], device)
+        return CfcNetwork(self, data, self.start(data), labels, device)
 
     def _labels(self, data: Dataset) -> dict[str, Codes]:
         """Each attribute's values among the users with interactions. One with a single value needs no filter."""

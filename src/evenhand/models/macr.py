@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from evenhand.models.networks.macr import MacrNetwork
 
 _REFERENCES = tuple(step / 4 for step in range(13))
-_USUAL_REFERENCE = 1.0
+_USUAL_REFERENCE = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Branches:
     def scorer(self, c: float) -> FactorScorer:
         """(match − c) × item gate × user gate, less each user's mean."""
         users, items = self.match.vectors
-        users = np.column_stack([users, users.any(axis=1)]) * self.user_gates[:, None]
+        users = np.hstack([users, users.any(axis=1, keepdims=True).astype(np.float32)]) * self.user_gates[:, None]
         items = np.column_stack([items, np.full(len(items), -c, np.float32)]) * self.item_gates[:, None]
         return FactorScorer(users, centred(items, self.warm))
 
@@ -57,15 +57,15 @@ class MACR(NetworkTrainer):
         description="The paper's c, in mean matches of the training pairs. 0 takes nothing off. If open: searched on "
         f"validation data, or {_USUAL_REFERENCE:g} without.",
     )
-    item_weight: float = Field(0.1, ge=0, le=1e6, description="Weight of the loss of the item's own branch (alpha).")
+    item_weight: float = Field(1.0, ge=0, le=1e6, description="Weight of the loss of the item's own branch (alpha).")
     user_weight: float = Field(0.1, ge=0, le=1e6, description="Weight of the loss of the user's own branch (beta).")
     factors: Factors = 64
-    regularization: Regularization = 1e-3
-    learning_rate: LearningRate = 0.02
+    regularization: Regularization = 3e-3
+    learning_rate: LearningRate = 0.03
     batch_size: BatchSize = 8192
     epochs: Epochs = 40
     validate_every: ValidateEvery = 2
-    patience: Patience = 5
+    patience: Patience = 10
 
     def network(self, data: Dataset, device: "torch.device") -> "MacrNetwork":
         from evenhand.models.networks.macr import MacrNetwork
@@ -73,10 +73,11 @@ class MACR(NetworkTrainer):
         return MacrNetwork(self, data, device)
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
-        factual = None if valid is None else self.validator(data, valid)[0]
+        measure = None if valid is None else self.validator(data, valid)[0]
+        validate = None if measure is None else lambda branches: measure(branches.scorer(0))
         with torch_session(self) as device:
             network = self.network(data, device)
-            kept = train_epochs(self, network.epoch, network.branches, factual and (lambda b: factual(b.scorer(0))))
+            kept = train_epochs(self, network.epoch, network.branches, validate)
         branches, history, reference = kept.best, kept.history, self.reference
         unit = abs(float(branches.match.pairs(row_codes(data.train), data.train.indices).mean()))
         if reference is None and valid is not None:

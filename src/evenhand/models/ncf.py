@@ -24,15 +24,16 @@ class NCF(NetworkTrainer):
     purpose: ClassVar[str] = "A neural network over user and item embeddings, beside their product (NeuMF)."
     source: ClassVar[str] = "He, Liao, Zhang, Nie, Hu and Chua, WWW 2017"
     exportable: ClassVar[bool] = False
+    most_graded: ClassVar[int] = 2000
 
-    factors: int = Field(32, ge=1, le=2048, description="Dimensions of the product branch.")
+    factors: int = Field(64, ge=1, le=2048, description="Dimensions of the product branch.")
     widths: Widths = Field((64, 32, 16, 8), min_length=2, description="The perceptron's input, then its layers.")
     negatives: Negatives = 4
-    regularization: Regularization = 1e-3
-    learning_rate: LearningRate = 0.01
+    regularization: Regularization = 0.008
+    learning_rate: LearningRate = 0.007
     batch_size: BatchSize = 4096
     min_steps: MinSteps = 20
-    epochs: Epochs = 20
+    epochs: Epochs = 16
     validate_every: ValidateEvery = 2
     patience: Patience = 3
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Annotated, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from pydantic import Field
@@ -42,6 +42,11 @@ class Network(Protocol):
 
 
 class NetworkTrainer(NeuralSettings, Trainer):
+    most_graded: ClassVar[int] = 20_000
+    """Validation ranks for a fixed sample of at most this many users."""
+    warm_up: ClassVar[int] = 0
+    """Validation does not choose among this many first epochs."""
+
     min_steps: MinSteps = 10
 
     @abstractmethod
@@ -51,15 +56,13 @@ class NetworkTrainer(NeuralSettings, Trainer):
     def validator(self, data: Dataset, valid: csr_array) -> tuple[Validator, str]:
         """What to measure on validation data, and the name of the measure that chooses the epoch."""
         grader = Grader.of(data, valid)
-        return lambda scorer: {"ndcg": grader.ndcg(scorer)}, "ndcg"
+        return lambda scorer: {"ndcg": grader.ndcg(scorer, self.most_graded)}, "ndcg"
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
-        with torch_session(self) as device:
-            return self.trained(self.network(data, device), data, valid)
-
-    def trained(self, network: Network, data: Dataset, valid: csr_array | None) -> Model:
         validate, maximise = (None, "") if valid is None else self.validator(data, valid)
-        kept = train_epochs(self, network.epoch, network.scorer, validate, maximise=maximise)
+        with torch_session(self) as device:
+            network = self.network(data, device)
+            kept = train_epochs(self, network.epoch, network.scorer, validate, maximise=maximise, warm_up=self.warm_up)
         return self.with_settings(epochs=kept.epoch).model(data, kept.best, history=kept.history)
 
 

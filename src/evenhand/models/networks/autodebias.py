@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
+from evenhand.arrays import Array
 from evenhand.data.pairs import column_counts, row_codes
 from evenhand.models.network_trainer import centred
 from evenhand.models.networks.descent import Adam, start_vectors
@@ -35,10 +36,13 @@ class AutoDebiasNetwork:
         self.settings, counts = settings, (np.diff(train.indptr), column_counts(train))
         self.observed, self.shown = ((row_codes(pairs), pairs.indices) for pairs in (train, uniform))
         self.labels = torch.as_tensor(uniform.data, device=device)
+        self.random = np.random.default_rng([settings.seed, 1])
         self.warm = [torch.as_tensor(side > 0, device=device) for side in counts]
         self.factors = [start_vectors(side, settings.factors + 1, 0.01, device).requires_grad_() for side in counts]
-        n_pairs = np.count_nonzero(counts[0]) * np.count_nonzero(counts[1])
-        self.imputation_weight = settings.imputation_weight * train.nnz / n_pairs
+        per_user, per_item = (float(side[side > 0].mean()) for side in counts)
+        self.imputation_weight = settings.imputation_weight * per_user * per_item / train.nnz
+        # The largest singular value of a random matrix of this shape and density: what the penalty has to outweigh.
+        self.regularization = settings.regularization * (per_user**0.5 + per_item**0.5)
         # For each user and item, the logits of their part in w1 and in w2; for observed pairs, one more in w2.
         shapes = (len(counts[0]), 2), (len(counts[1]), 2), ()
         self.logits = [torch.zeros(shape, device=device, requires_grad=True) for shape in shapes]
@@ -62,23 +66,28 @@ class AutoDebiasNetwork:
         correction = w2 @ (if_observed * (scores - observed_label).square() - (scores - unobserved_label).square())
         lengths = sum(side[:, :-1].square().sum() for side in self.factors)
         imputation = self.imputation_weight * (everywhere + correction)
-        loss: Tensor = w1 @ (scores - 1).square() + imputation + self.settings.regularization / 2 * lengths
+        loss: Tensor = w1 @ (scores - 1).square() + imputation + self.regularization / 2 * lengths
         return loss
 
-    def uniform_loss(self, step_sizes: Sequence[Tensor]) -> Tensor:
-        """The error on the uniform data after a trial step, as a function of the weights and imputed labels."""
+    def uniform_loss(self, step_sizes: Sequence[Tensor], batch: Array) -> Tensor:
+        """The error on those uniform pairs after a trial step, as a function of the weights and imputed labels."""
         slopes = torch.autograd.grad(self.training_loss(), self.factors, create_graph=True)
         users, items = (
             side.detach() - size * slope for side, size, slope in zip(self.factors, step_sizes, slopes, strict=True)
         )
-        return (dots(*with_biases(users, items), *self.shown) - self.labels).square().mean()
+        scores = dots(*with_biases(users, items), self.shown[0][batch], self.shown[1][batch])
+        return (scores - take(self.labels, batch)).square().mean()
 
     def epoch(self) -> Iterator[Losses]:
-        losses = {}
-        if self.settings.meta_rate and len(self.labels) and self.optimiser.steps >= self.settings.frozen_epochs:
-            drift = self.settings.meta_regularization * sum(logits.square().mean() for logits in self.logits)
-            losses["uniform_loss"] = self.meta_optimiser.descend(self.uniform_loss(self.optimiser.step_sizes()) + drift)
-        yield {**losses, "loss": self.optimiser.descend(self.training_loss()) / len(self.observed[0])}
+        settings, n_shown = self.settings, len(self.labels)
+        learns = settings.meta_rate and n_shown and self.optimiser.steps >= settings.frozen_epochs * settings.min_steps
+        for _ in range(settings.min_steps):
+            if learns:
+                batch = np.sort(self.random.choice(n_shown, min(n_shown, settings.batch_size), replace=False))
+                loss = self.uniform_loss(self.optimiser.step_sizes(), batch)
+                drift = settings.meta_regularization * sum(logits.square().mean() for logits in self.logits)
+                yield {"uniform_loss": self.meta_optimiser.descend(loss + drift)}
+            yield {"loss": self.optimiser.descend(self.training_loss()) / len(self.observed[0])}
 
     def scorer(self) -> FactorScorer:
         users, items = with_biases(*self.factors)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.limits import check_memory
-from evenhand.models.networks.descent import Adam, Table, start_vectors
+from evenhand.models.networks.descent import Adam, Table
 from evenhand.models.networks.dots import dots, take
 from evenhand.models.networks.examples import Examples
 from evenhand.models.networks.layers import perceptron, ranking_loss
@@ -57,14 +57,17 @@ def _with_constant(vectors: Tensor) -> Tensor:
 
 class CfcNetwork:
     def __init__(
-        self, settings: "CFC", data: Dataset, labels: Mapping[str, Codes], hidden: Sequence[str], device: torch.device
+        self, settings: "CFC", data: Dataset, start: FactorScorer, labels: Mapping[str, Codes], device: torch.device
     ) -> None:
-        """`labels` holds each attribute's value for each user, or −1. `hidden` names those that `scorer` filters."""
-        self.settings, self.examples, self.hidden = settings, Examples(data, settings), hidden
+        """`labels` holds each attribute's value for each user, or −1."""
+        self.settings, self.examples = settings, Examples(data, settings)
+        self.hidden = [name for name in labels if name not in settings.reveal]
         self.trained = np.flatnonzero(data.user_counts)
         width = settings.factors
-        self.users = Table(start_vectors(data.user_counts, width, 0.1, device))
-        self.items = Table(start_vectors(data.item_counts, width + 1, 0.01, device))
+        users, items = start.vectors
+        spread, centre = users[self.trained].std(axis=0), users[self.trained].mean(axis=0)
+        items = np.column_stack([items * spread, items @ centre / width**0.5])  # The same scores, once normalised.
+        self.users, self.items = (Table(torch.tensor(side, device=device)) for side in (users, items))
         self.filters = {name: perceptron([width, 2 * width, width], _SLOPE).to(device) for name in labels}
         self.discriminators = {name: Discriminator(settings, values, device) for name, values in labels.items()}
         self.optimiser = Adam(settings.learning_rate, nn.ModuleList(self.filters.values()).parameters())

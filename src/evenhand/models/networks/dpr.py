@@ -74,7 +74,7 @@ class DprNetwork:
         self.weights = torch.as_tensor(self.groups @ (1 / np.maximum(sizes, 1))).to(self.items.vectors)
         check_memory(64 * _KNOTS * len(sizes), f"an adversary for {len(sizes):,} item groups")
         self.adversary = perceptron([1, *settings.adversary_widths, len(sizes)]).to(device)
-        self.optimiser = Adam(settings.learning_rate)
+        self.optimiser, self.epochs = Adam(settings.learning_rate), 0
         self.adversary_optimiser = Adam(settings.adversary_rate, self.adversary.parameters())
 
     def evidence(self, scores: Tensor, items: Codes) -> Evidence:
@@ -84,6 +84,8 @@ class DprNetwork:
 
     def epoch(self) -> Iterator[Losses]:
         settings, warm = self.settings, self.examples.warm
+        self.epochs += 1
+        self.optimiser.rate = settings.learning_rate / self.epochs**0.5  # At a fixed rate the two players circle.
         for user_codes, item_codes in self.examples.by_interaction(settings.negatives):
             sample = self.examples.random.choice(warm, min(len(warm), _MOMENT_ITEMS), replace=False)
             users = self.optimiser.gather(self.users, user_codes)

@@ -8,7 +8,7 @@ import torch
 
 from evenhand.arrays import Array, Codes, Doubles
 from evenhand.data.dataset import Dataset
-from evenhand.models.networks.descent import Adam, Table, start_vectors
+from evenhand.models.networks.descent import Adam, Table
 from evenhand.models.networks.dots import dots
 from evenhand.models.networks.examples import Examples
 from evenhand.models.networks.plackett_luce import policy_gradient
@@ -19,7 +19,7 @@ from evenhand.ranking.scorers import FactorScorer
 if TYPE_CHECKING:
     from evenhand.models.fultr import FULTR
 
-_REMEMBERED_QUERIES = 4000
+_REMEMBERED_QUERIES = 1000
 
 
 def disparities(groups: Codes, merit: Array, exposure: Array, n_groups: int) -> Doubles:
@@ -45,13 +45,13 @@ def exposure_prices(groups: Codes, merit: Array, disparity: Doubles) -> Doubles:
 
 
 class FultrNetwork:
-    def __init__(self, settings: "FULTR", data: Dataset, device: torch.device) -> None:
+    def __init__(self, settings: "FULTR", data: Dataset, start: FactorScorer, device: torch.device) -> None:
         self.settings, self.examples = settings, Examples(data, settings)
-        self.users, self.items = (
-            Table(start_vectors(counts, settings.factors, 0.01, device))
-            for counts in (data.user_counts, data.item_counts)
-        )
+        self.users, self.items = (Table(torch.tensor(side, device=device)) for side in start.vectors)
         self.groups, self.disparity = data.item_groups.labels, np.zeros(len(data.item_groups))
+        ranks = np.arange(1, settings.positives + settings.negatives + 1)
+        # Lower ranks hold random items that no real list would show. Counted, they make the tail look over-exposed.
+        self.attention = (ranks <= settings.positives) / ranks
         self.optimiser = Adam(settings.learning_rate)
 
     def epoch(self) -> Iterator[Losses]:
@@ -67,13 +67,19 @@ class FultrNetwork:
             yield {"dcg": utility, "disparity": np.abs(self.disparity).max()}
 
     def _reward_slopes(self, scores: Array, groups: Codes) -> tuple[Doubles, float]:
+        """The disparity comes from rankings of its own, so that its noise and the gradient's are independent."""
+        settings, (n_queries, n) = self.settings, scores.shape
         merit = np.zeros(scores.shape)
-        merit[:, : self.settings.positives] = 1
-        prices = self.settings.fairness_weight * exposure_prices(groups, merit, self.disparity)
-        delays = self.examples.random.standard_exponential((len(scores), self.settings.samples, len(merit.T)), "f")
-        slopes, exposure, utility = policy_gradient(scores, merit, prices, delays)
+        merit[:, : settings.positives] = 1
+        first, second = (
+            self.examples.random.standard_exponential((n_queries, samples, n), np.float32)
+            for samples in (2, settings.samples)
+        )
+        exposure = policy_gradient(scores, merit, np.zeros(scores.shape), self.attention, first)[1]
         latest = disparities(groups, merit, exposure, len(self.disparity))
-        self.disparity += (latest - self.disparity) * min(1, len(scores) / _REMEMBERED_QUERIES)
+        self.disparity += (latest - self.disparity) * min(1, n_queries / _REMEMBERED_QUERIES)
+        prices = settings.fairness_weight * exposure_prices(groups, merit, self.disparity)
+        slopes, _, utility = policy_gradient(scores, merit, prices, self.attention, second)
         return slopes, utility
 
     def scorer(self) -> FactorScorer:

@@ -23,7 +23,7 @@ class MacrNetwork:
     def __init__(self, settings: "MACR", data: Dataset, device: torch.device) -> None:
         self.settings, self.examples, self.data = settings, Examples(data, settings), data
         self.users, self.items = (
-            Table(start_vectors(counts, settings.factors, 0.01, device))
+            Table(start_vectors(counts, settings.factors, 0.1, device))
             for counts in (data.user_counts, data.item_counts)
         )
         self.user_branch, self.item_branch = (

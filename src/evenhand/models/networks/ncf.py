@@ -19,6 +19,8 @@ from evenhand.neural.loop import Losses
 if TYPE_CHECKING:
     from evenhand.models.ncf import NCF
 
+_PRODUCT_PENALTY = 0.02
+
 
 class NcfNetwork(nn.Module):
     def __init__(self, settings: "NCF", data: Dataset, device: torch.device) -> None:
@@ -48,8 +50,10 @@ class NcfNetwork(nn.Module):
     def epoch(self) -> Iterator[Losses]:
         for user_codes, item_codes in self.examples.by_interaction(self.settings.negatives):
             users, items = self.optimiser.gather(self.users, user_codes), self.optimiser.gather(self.items, item_codes)
-            penalty = self.settings.regularization * (users.penalty() + items.penalty())
-            yield {"loss": self.optimiser.descend(label_loss(self(users, items)) + penalty)}
+            # Left free, the product's weights would grow until the embeddings' penalty meant nothing.
+            penalty = users.penalty() + items.penalty() + _PRODUCT_PENALTY * self.product_weights.square().sum()
+            loss = label_loss(self(users, items)) + self.settings.regularization * penalty
+            yield {"loss": self.optimiser.descend(loss)}
 
     def scorer(self) -> NcfScorer:
         users, items = (as_array(torch.hstack(side)) for side in self.parts(self.users.vectors, self.items.vectors))

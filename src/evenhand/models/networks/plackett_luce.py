@@ -9,16 +9,18 @@ _WIDEST_GAP = 60.0
 
 
 @summing_kernel
-def policy_gradient(scores: Floats, merit: Doubles, prices: Doubles, delays: Floats) -> tuple[Doubles, Doubles, float]:
+def policy_gradient(
+    scores: Floats, merit: Doubles, prices: Doubles, attention: Doubles, delays: Floats
+) -> tuple[Doubles, Doubles, float]:
     """The slope in each score of its query's expected reward; each candidate's mean exposure; and the mean DCG.
 
-    A ranking's reward is the sum of merit / log2(1 + rank) − price / rank. `delays` are standard exponentials,
-    [query, sample, candidate]: ordering by delay / exp(score) draws a whole ranking at once. The baseline of a sample
-    is the mean reward of the query's other samples, which leaves the estimate unbiased.
+    A ranking's reward is the sum of merit / log2(1 + rank) − price × the rank's attention. `delays` are standard
+    exponentials, [query, sample, candidate]: ordering by delay / exp(score) draws a whole ranking at once. A sample's
+    baseline is the mean reward of the query's other samples, which leaves the estimate unbiased.
     """
     n_queries, n_samples, n = delays.shape
     slopes, exposure, utility = np.zeros(scores.shape), np.zeros(scores.shape), 0.0
-    discounts, attention = 1 / np.log2(np.arange(n) + 2.0), 1 / np.arange(1.0, n + 1)
+    discounts = 1 / np.log2(np.arange(n) + 2.0)
     weights, arrivals, order = np.empty(n), np.empty(n, np.float32), np.empty(n, np.uint32)
     bits, inverse_left, log_slopes = arrivals.view(np.int32), np.empty(n), np.empty(n)
     low_bits = np.int32((1 << int(np.ceil(np.log2(n)))) - 1)
