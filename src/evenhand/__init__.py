@@ -23,6 +23,7 @@ _ADDRESSES = {
         "evenhand.models.imported:import_model",
         "evenhand.repairs.update:update",
         "evenhand.studies.run:run",
+        "evenhand.studies.compare:compare",
         "evenhand.studies.fair.study:reproduce_fair",
         "evenhand.studies.simulate:simulate",
         *METHODS.values(),

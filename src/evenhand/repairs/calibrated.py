@@ -70,7 +70,7 @@ def _pick(items: Codes, scores: Floats, depth: int, weight: float, indptr: Array
         top, bottom = -np.inf, np.inf
         for score in scores[row, :, :depth].ravel():
             if score > -np.inf:
-                top, bottom = max(top, score), min(bottom, score)
+                top, bottom = max(top, float(score)), min(bottom, float(score))
         per_score = (1 - weight) / (top - bottom) if top > bottom else 0.0
         for step in range(places.shape[1]):
             best, best_gain, best_key = -1, -np.inf, 0

@@ -95,7 +95,7 @@ class TwoSided(Adjustment):
 
     def for_users(self, base: Scorer, seen: csr_array) -> Adjustment:
         active = np.diff(seen.indptr) >= self.active_from
-        return Adjustment(price=self.price, user_scale=np.where(active, *self.visitor_scales))
+        return Adjustment(price=self.price, user_scale=self.visitor_scales[np.where(active, 0, 1)])
 
 
 def _above_mean(groups: Groups, values: Array, counted: Mask) -> Mask:
