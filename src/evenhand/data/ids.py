@@ -76,6 +76,13 @@ class Ids:
                 "for example. Check that both use the same ids, spelled the same way."
             )
 
+    @cached_property
+    def keys(self) -> Array:
+        """A 63-bit number for each id that, unlike its code, is the same in any shard, request or later model."""
+        spelled = self.labels.cast(pl.String)
+        ends = np.cumsum(spelled.str.len_bytes().to_numpy(), dtype=np.int64)
+        return _hashed(np.frombuffer(spelled.str.join().item().encode(), np.uint8), ends)
+
     def _code(self, value: int | str | None) -> int:
         ordered, order = self._ordered
         place = len(self) if value is None else bisect_left(ordered, value)  # type: ignore[arg-type]
@@ -116,3 +123,15 @@ def _look_up(values: Array, table: Codes, lowest: int) -> Codes:
     for row, value in enumerate(values):
         codes[row] = table[value - lowest] if lowest <= value <= highest else -1
     return codes
+
+
+@kernel
+def _hashed(text: Array, ends: Array) -> Array:
+    """FNV-1a of each id's bytes."""
+    keys, start = np.empty(len(ends), np.int64), 0
+    for row, end in enumerate(ends):
+        key = np.uint64(0xCBF29CE484222325)
+        for byte in text[start:end]:
+            key = (key ^ np.uint64(byte)) * np.uint64(0x100000001B3)
+        keys[row], start = key & np.uint64(2**63 - 1), end
+    return keys
