@@ -178,6 +178,12 @@ def test_bad_input_gets_one_message_and_no_files(cli, tmp_path, arguments, messa
     assert not (tmp_path / "out").exists()
 
 
+def test_notes_are_not_repeated_each_round(market, caplog):
+    with caplog.at_level("INFO", "evenhand"):
+        eh.simulate(market, "popular", rounds=3, seeds=1)
+    assert caplog.text.count("Content:") == 1
+
+
 def test_a_fitted_model_is_no_policy(market, base):
     with pytest.raises(eh.InputError, match="trained again each round"):
         eh.simulate(market, [base])

@@ -1,6 +1,8 @@
 """One policy in one world, round after round."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -69,10 +71,9 @@ def play(world: World, main: Row, shelf: Row | None) -> Iterator[Round]:
     earlier_clicks = 0
     for round_ in range(1, world.conditions.rounds + 1):
         on_sale, arrivals = world.arrival <= round_, world.arrival == round_
-        if shelf is None:
-            rows = [main.lists(log, seen, on_sale)]
-        else:
-            rows = [main.lists(log, seen, on_sale & ~arrivals), shelf.lists(log, seen, on_sale & ~arrivals, arrivals)]
+        with nullcontext() if round_ == 1 else _warnings_only():
+            known = on_sale if shelf is None else on_sale & ~arrivals
+            rows = [main.lists(log, seen, known), *([shelf.lists(log, seen, known, arrivals)] if shelf else [])]
         looked, clicked = (
             union(no_pairs(log.shape), *pairs)
             for pairs in zip(*(world.browse(lists, round_, n) for n, lists in enumerate(rows)), strict=True)
@@ -91,6 +92,21 @@ def play(world: World, main: Row, shelf: Row | None) -> Iterator[Round]:
             **_reach(counts[new], world.audience[new]),
         }
         yield Round(metrics, _cohorts(world, new, slots, column_counts(clicked), counts))
+
+
+@contextmanager
+def _warnings_only() -> Iterator[None]:
+    """Each training would say again which content it reads."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    logger = logging.getLogger("evenhand")
+    logger.addFilter(is_warning)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_warning)
 
 
 def _audited(world: World, page: Codes, log: csr_array, seen: csr_array, on_sale: Mask) -> dict[str, float | None]:
