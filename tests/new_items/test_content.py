@@ -35,7 +35,9 @@ def cosines(items, warm=None, **options):
         ("tags", [[3, 9], [9], [1, 2, 3]], "tags"),
         ("brand", ["Acme Ltd", "Bolt", "Acme Ltd", "Bolt"], "category"),
         ("seller_id", [7, 8, 7], "category"),
-        ("price", [7, 8, 7], "number"),
+        ("brandInferred", [7, 8, 7], "category"),
+        ("seller_rating", [7, 8, 7], "number"),
+        ("paid", [7, 8, 7], "number"),
         ("price", ["7.5", "8", None], "number"),
         ("plot", ["A man, tired of the city, walks to the sea", "Two friends find a map and, later, gold"], "text"),
         ("embedding", [[0.1, 0.2], [0.3, -1.0]], "vector"),
@@ -99,9 +101,9 @@ def test_the_columns_and_their_kinds_are_said_and_content_chooses_them(caplog):
 
 
 def test_a_stated_kind_overrides_the_guess():
-    data = dataset({"aisle": [1, 3, 1, 3, 2]})
+    data = dataset({"zone": [1, 3, 1, 3, 2]})
     assert Content.fit(data).encode(data)[[4]].nnz == 2
-    assert Content.fit(data, {"aisle": "category"}).encode(data)[[4]].nnz == 0
+    assert Content.fit(data, {"zone": "category"}).encode(data)[[4]].nnz == 0
 
 
 @pytest.mark.parametrize(

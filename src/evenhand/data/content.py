@@ -26,7 +26,7 @@ _MANY_NUMBERS = 8  # More columns of numbers than this are read as the coordinat
 _CLIP = 5.0
 
 Kinds = Annotated[
-    dict[str, Kind] | None, Field(description='How to read columns where the guess is wrong: {"aisle": "category"}.')
+    dict[str, Kind] | None, Field(description='How to read columns where the guess is wrong: {"zone": "category"}.')
 ]
 
 

@@ -11,7 +11,11 @@ from evenhand.errors import InputError
 
 Kind: TypeAlias = Literal["category", "tags", "text", "number", "vector"]
 
-_NAMES_A_CODE = re.compile(r"(?i:(^|[\W_])(id|code)s?)$|[a-z](Id|ID|Code)$")
+_NAMES_A_CODE = re.compile(
+    r"\b(id|code|sku|ean|upc|isbn)s?$"
+    r"|\b(aisle|artist|author|brand|(sub)?category|country|department|genre|publisher|seller|shop|store|type|vendor)\b"
+    r"(?!.*\b(age|count|price|rank|rating|score|size|year)s?$)"
+)
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER_LIST = rf"^[\[({{]?\s*{_NUMBER}(?:[\s,;|]+{_NUMBER})+\s*[\])}}]?$"
 _BRACKETED = r"(?s)^\[.*\]$"
@@ -24,7 +28,7 @@ def kind_of(column: pl.Series) -> tuple[Kind, str]:
     """The column's kind, judged from its values, and the separator that its cells would have as tags."""
     if column.dtype.is_nested():
         return "vector" if _is_vector(_as_lists(column).drop_nulls()) else "tags", "|"
-    coded = _NAMES_A_CODE.search(column.name) is not None
+    coded = _NAMES_A_CODE.search(_words(column.name)) is not None
     if not _is_text(column):
         return "category" if coded else "number", "|"
     cells = _cells(column).drop_nulls()
@@ -84,6 +88,11 @@ def vectors(column: pl.Series, width: int | None = None) -> Doubles:
     if (np.isfinite(found).all(axis=1) == np.isnan(found).all(axis=1))[given].any():
         raise InputError(f"A vector in the items' column {column.name!r} has a value that is not a finite number.")
     return found
+
+
+def _words(name: str) -> str:
+    """`sellerId` and `seller_id` as `seller id`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower()
 
 
 def _counted(found: pl.DataFrame) -> pl.DataFrame:
