@@ -117,7 +117,7 @@ def test_a_visitor_with_a_users_history_is_served_much_as_that_user(repaired, pa
 @pytest.mark.parametrize("name", ["scale", "gen"])
 def test_a_learned_repair_moves_a_visitor_as_it_moves_users_like_them(name, base):
     fair = registry.method_class(name)().fit(base)
-    estimated = steps_of(fair)[0].for_visitors(base.scorer, base.data.train)
+    estimated = steps_of(fair)[0].for_visitors(base.scorer, base.data)
     everything = [np.arange(count, dtype=np.int32) for count in base.data.shape]
     before, real, estimate = (scorer.block(*everything) for scorer in (base.scorer, fair.scorer, estimated))
     assert np.corrcoef((real - before).ravel(), (estimate - before).ravel())[0, 1] > 0.5

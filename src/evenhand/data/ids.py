@@ -59,7 +59,7 @@ class Ids:
         if self._table is not None and not values.has_nulls():
             return _look_up(values.to_numpy(), *self._table)
         if len(values) <= _HANDFUL:
-            return np.array([self._code(value) for value in values.to_list()], np.int32)
+            return np.array([self.code(value) for value in values.to_list()], np.int32)
         if len(values) * 20 < len(self):  # Too few to pay for hashing every label.
             ordered, order = self._ordered
             place = ordered.search_sorted(values).clip(0, len(self) - 1)
@@ -83,10 +83,20 @@ class Ids:
         ends = np.cumsum(spelled.str.len_bytes().to_numpy(), dtype=np.int64)
         return _hashed(np.frombuffer(spelled.str.join().item().encode(), np.uint8), ends)
 
-    def _code(self, value: int | str | None) -> int:
+    def code(self, value: int | str | None) -> int:
+        """Of one id in the labels' own type; −1 for any other value."""
+        if type(value) is not self._type:
+            return -1
+        if self._table is not None and isinstance(value, int):
+            table, lowest = self._table
+            return table.item(value - lowest) if 0 <= value - lowest < len(table) else -1
         ordered, order = self._ordered
-        place = len(self) if value is None else bisect_left(ordered, value)  # type: ignore[arg-type]
+        place = bisect_left(ordered, value)  # type: ignore[arg-type]
         return int(order[place]) if place < len(self) and ordered[place] == value else -1
+
+    @cached_property
+    def _type(self) -> type | None:
+        return type(self.labels[0]) if len(self) else None
 
     @cached_property
     def _table(self) -> tuple[Codes, int] | None:

@@ -11,7 +11,7 @@ from evenhand.errors import InputError
 
 def without_repeats(frame: pl.DataFrame, keys: Sequence[str], table: Table, advice: str) -> pl.DataFrame:
     """Exact copies of a row count once, with a warning. Rows that share their keys and disagree are refused."""
-    hashes = frame.select(keys).hash_rows().to_numpy(writable=True)
+    hashes = pl.DataFrame([frame.get_column(key) for key in keys]).hash_rows().to_numpy(writable=True)
     hashes.sort()  # Far less memory than a hash table of the rows.
     if not np.any(hashes[1:] == hashes[:-1]):
         return frame

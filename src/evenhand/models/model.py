@@ -22,6 +22,7 @@ from evenhand.errors import InputError
 from evenhand.method import Recipe
 from evenhand.models.cohort import Cohort, Pairs, rows_of, scorer_of
 from evenhand.models.fold_in import fold_in_weights
+from evenhand.models.one_user import OneUser
 from evenhand.ranking.engine import Policy, Ranked, Request, check_k, rank
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
 
@@ -109,6 +110,10 @@ class Model:
         their interactions (`users` then defaults to those in it), or one user's items. Safe from many threads.
         """
         check_k(k)
+        if pool is None and candidates is None and history is None and self._one_user is not None:
+            one = users[0] if type(users) is list and len(users) == 1 else users
+            if (user := self.data.users.code(int(one) if isinstance(one, np.integer) else one)) >= 0:
+                return self._one_user.recommend(user, k, exclude)
         items = self.pool_codes(pool)
         if history is not None:
             lists: pl.DataFrame = self._desk.recommend(users, k, history, exclude, items, candidates)
@@ -191,6 +196,12 @@ class Model:
         return fold_in_weights(users, self.data.train, items)
 
     @cached_property
+    def _one_user(self) -> OneUser | None:
+        return (
+            OneUser(self.data, self.scorer) if self.policy is None and isinstance(self.scorer, FactorScorer) else None
+        )
+
+    @cached_property
     def _desk(self) -> Any:
         return registry.resolve("evenhand.serving.desk:Desk")(self)
 
@@ -216,9 +227,7 @@ class Model:
 
 def user_ids(users: Any) -> pl.Series:
     """The distinct ids in one id, several, or a table."""
-    if isinstance(users, np.integer):
-        users = int(users)
-    return read_ids([users] if isinstance(users, str | int) else users, "user")
+    return read_ids([users] if isinstance(users, str | int | np.integer) else users, "user")
 
 
 def labelled(ranked: Ranked, data: Dataset) -> pl.DataFrame:

@@ -21,6 +21,7 @@ from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
 from evenhand.threads import in_parallel, one_blas_thread, spans, worker_count
 
 _BLOCK_USERS, _BLOCK_ITEMS = 128, 4096
+_FIRST = np.zeros(1, np.int32)
 _SPARE = 8
 """Places past k that a block scorer's shortlist has, for near-ties that exact scores may reorder."""
 
@@ -108,6 +109,22 @@ def top_k(scorer: Scorer, request: Request) -> Ranked:
     with one_blas_thread() if uses_blas and len(batches) > 1 else nullcontext():
         in_parallel(rank_batch, batches, "Ranking")
     return ranked
+
+
+def top_k_of_one(scorer: FactorScorer, user: int, seen: Array, k: int) -> tuple[Codes, Floats]:
+    """`top_k` for one user and their sorted `seen` items, without the set-up that costs as much as their scan."""
+    width = min(k, len(scorer.item_factors))
+    heap, items, scores = (
+        np.empty((1, width), np.int64),
+        np.empty((1, width), np.int32),
+        np.empty((1, width), np.float32),
+    )
+    heap.fill(EMPTY)
+    bounds = np.array((0, len(seen)), seen.dtype)
+    scan(scorer.user_factors[user : user + 1], scorer.item_factors, _FIRST, *scorer.index, bounds, seen, heap)
+    drain(heap, items, scores)
+    length = min(width, len(scorer.item_factors) - len(seen))
+    return items[0, :length], scores[0, :length]
 
 
 def _pool_mask(request: Request) -> Array:

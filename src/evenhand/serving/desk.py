@@ -47,9 +47,9 @@ class Desk:
             self._check_items(offered, "the candidates")
 
         def serve(cohort: Cohort, codes: Codes | None) -> tuple[Scorer, Request]:
-            given = _rows(pairs, cohort)
-            seen = union(cohort.train, given, *(_rows(table, cohort) for table in excluded))
-            scorer = self._visitors(given) if codes is None else scorer_of(self.model.scorer, codes)
+            more = excluded if codes is None else [pairs, *excluded]  # A visitor's history is their `train`.
+            seen = union(cohort.train, *(_rows(table, cohort) for table in more))
+            scorer = self._visitors(cohort) if codes is None else scorer_of(self.model.scorer, codes)
             return scorer, Request.everyone(seen, k, pool, None if offered is None else _rows(offered, cohort))
 
         data = self.model.data
@@ -68,7 +68,7 @@ class Desk:
         def serve(cohort: Cohort, codes: Codes | None) -> tuple[Scorer, Request]:
             values = code_pairs(table, cohort.users, cohort.items, "score")
             for step in self._steps:
-                values = step.rescored(values, codes, cohort.train)
+                values = step.rescored(values, codes, cohort)
             seen = union(cohort.train, *(_rows(pairs, cohort) for pairs in excluded))
             return TableScorer(values), Request.everyone(seen, k)
 
@@ -95,8 +95,8 @@ class Desk:
             return parts[0]
         return asked.to_frame().join(pl.concat(parts), "user", maintain_order="left_right")
 
-    def _visitors(self, history: csr_array) -> Scorer:
-        root = self.model.root
+    def _visitors(self, cohort: Cohort) -> Scorer:
+        root, history = self.model.root, cohort.train
         if not isinstance(root.scorer, Embeddings):
             raise InputError(
                 f"This {root.recipe.method} model has no vectors from which to score a user whom it does not know. "
@@ -111,7 +111,7 @@ class Desk:
         else:
             scorer = root.scorer.with_vectors(vectors, root.scorer.vectors[1])
         for step in self._steps:
-            scorer = step.for_visitors(scorer, history)
+            scorer = step.for_visitors(scorer, cohort)
         return scorer
 
     def _check_items(self, pairs: pl.DataFrame, what: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats
+from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes
 from evenhand.errors import InputError
 from evenhand.models.cohort import with_users
@@ -37,24 +38,24 @@ class Step:
         state = self.repaired.state
         return state if isinstance(state, Adjustment) else None
 
-    def for_visitors(self, scorer: Scorer, seen: csr_array) -> Scorer:
+    def for_visitors(self, scorer: Scorer, visitors: Dataset) -> Scorer:
         """Repair `scorer`, which gives the base scores of users whom the model does not know."""
-        adjustment, repaired = self._adjustment_for(scorer, seen), self.repaired.scorer
+        adjustment, repaired = self._adjustment_for(scorer, visitors), self.repaired.scorer
         if not isinstance(scorer, FactorScorer) or not isinstance(repaired, FactorScorer):
             if adjustment is None:
                 raise self._only_for_known_users()
             return adjustment.of(scorer)
         if adjustment is None:
-            return with_users(repaired, _traits(scorer.user_factors, seen, repaired) @ self._user_map)
+            return with_users(repaired, _traits(scorer.user_factors, visitors.train, repaired) @ self._user_map)
         # The items' side is the repaired model's own, so only the users' is worked out.
         users_alone = FactorScorer(scorer.user_factors, scorer.item_factors[_NONE])
         vectors = part_of(adjustment, _ALL, _NONE).of(users_alone)
         assert isinstance(vectors, FactorScorer)
         return with_users(repaired, vectors.user_factors)
 
-    def rescored(self, scores: csr_array, users: Codes | None, seen: csr_array) -> csr_array:
-        """Repair a row of scores for each of the model's `users`, or with None for each of some visitors."""
-        adjustment = self.adjustment if users is not None else self._adjustment_for(TableScorer(scores), seen)
+    def rescored(self, scores: csr_array, users: Codes | None, cohort: Dataset) -> csr_array:
+        """Repair a row of scores for each of a cohort: the model's `users`, or with None visitors."""
+        adjustment = self.adjustment if users is not None else self._adjustment_for(TableScorer(scores), cohort)
         rows = row_codes(scores)
         if adjustment is not None:
             items, columns = np.unique(scores.indices, return_inverse=True)
@@ -73,10 +74,10 @@ class Step:
             values = (scores.data - before) + after
         return csr_array((values, scores.indices, scores.indptr), shape=scores.shape)
 
-    def _adjustment_for(self, scorer: Scorer, seen: csr_array) -> Adjustment | None:
+    def _adjustment_for(self, scorer: Scorer, visitors: Dataset) -> Adjustment | None:
         adjustment = self.adjustment
         if hasattr(adjustment, "for_users"):
-            theirs: Adjustment = adjustment.for_users(scorer, seen)  # type: ignore[union-attr]
+            theirs: Adjustment = adjustment.for_users(scorer, visitors.train, visitors.users.keys)  # type: ignore[union-attr]
             return theirs
         same_for_all = adjustment is not None and adjustment.user_scale is None and adjustment.offset is None
         return adjustment if same_for_all else None
