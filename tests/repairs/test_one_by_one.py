@@ -59,7 +59,8 @@ def test_xquad_follows_its_formula_with_overlapping_groups(variant):
     scores, seen = world(5)
     member = np.random.default_rng(0).random((24, 3)) < 0.4
     model = model_of(scores, seen, sellers=["|".join(np.array(list("abc"))[row]) for row in member])
-    lists = lists_of(eh.XQuAD(strength=0.6, variant=variant, depth=12).fit(model), 5)
+    fair = eh.XQuAD(strength=0.6, variant=variant, depth=12).fit(model)
+    lists, weight = lists_of(fair, 5), fair.policy.weight
     for user, found in enumerate(lists):
         shortlist = best(scores[user], ~seen[user], 12)
         liking, relevance = (
@@ -70,7 +71,7 @@ def test_xquad_follows_its_formula_with_overlapping_groups(variant):
         def worth(items, liking=liking, relevance=relevance):
             listed = member[items[:-1]]
             covered = listed.any(axis=0) if variant == "binary" else listed.sum(axis=0) / max(len(listed), 1)
-            return 0.4 * relevance[items[-1]] + 0.6 * (liking * member[items[-1]] * (1 - covered)).sum()
+            return (1 - weight) * relevance[items[-1]] + weight * (liking * member[items[-1]] * (1 - covered)).sum()
 
         assert found == greedy(shortlist, 5, worth)
     assert lists != lists_of(model, 5)

@@ -13,14 +13,14 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.ranking.engine import Ranked
 from evenhand.repairs.listwise.policies import Reordering, relevance
-from evenhand.repairs.listwise.scale import Depth, shortlist_depth
+from evenhand.repairs.listwise.scale import Depth, odds, sampled_users, shortlist_depth
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.scene import Dial, Outcome, Scene
 from evenhand.storage import stored
 
 
 class XQuAD(Repair):
-    """The strength is the paper's λ."""
+    """The strength takes the paper's λ from 0 to 1, sooner where there are many groups and each bonus is small."""
 
     name: ClassVar[str] = "xquad"
     purpose: ClassVar[str] = "Adds items of the groups that a user's history has and their list lacks."
@@ -44,7 +44,14 @@ class XQuAD(Repair):
         if len(np.unique(groups.members[scene.request.items].indices)) == 1:
             logging.getLogger("evenhand").warning("All the items to rank are in one group, so xquad has no choice.")
         depth, binary = shortlist_depth(self.depth, scene.k), self.variant == "binary"
-        return lambda strength: Outcome(scene.model.scorer, Aspects(depth, groups.members, strength, binary))
+        history = scene.data.train[sampled_users(scene)]
+        liked, lengths = history @ groups.members, np.diff(history.indptr)
+        # The mean bonus of an item of a user's own history. With a head and a tail it is about 0.6.
+        usual = (liked.power(2).sum(axis=1) / np.maximum(lengths, 1) ** 2).sum() / max(np.count_nonzero(lengths), 1)
+        weight = 0.6 / float(usual) if usual else 1
+        return lambda strength: Outcome(
+            scene.model.scorer, Aspects(depth, groups.members, odds(strength, weight), binary)
+        )
 
 
 @stored("xquad")

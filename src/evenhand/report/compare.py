@@ -87,16 +87,19 @@ def _trade_offs(result: Comparison) -> Iterator[Markup]:
     charts = -(-len(entries) // len(PALETTE))
     size = -(-len(entries) // charts)
     for name in result.headline_metrics:
-        metric = term(name)
+        metric, curves = term(name), [_series(entry, _points(result, entry, reach), name) for entry in entries]
+        values = [point[name].value for entry in entries for point in _points(result, entry, reach)]
+        known = [value for value in values if value is not None]
+        upright = Axis(f"{metric.title} ({metric.better} is better)", min(known, default=0), max(known, default=1))
         for first in range(0, len(entries), size):
-            some = entries[first : first + size]
+            some = curves[first : first + size]
             yield plot(
                 metric.title + f", methods {first + 1} to {first + len(some)}" * (charts > 1),
-                [_series(entry, _points(result, entry, reach), name) for entry in some],
+                some,
                 Axis("NDCG lost", percent=True),
-                Axis(f"{metric.title} ({metric.better} is better)"),
+                upright,
                 rules=[Rule("budget", x=result.max_loss)],
-                caption=f"Test data, with 95% intervals. A curve stops before its loss grows by {reach:.0%}.",
+                caption=f"Test data, with 95% intervals. Strengths that lose over {reach:.0%} more are left out.",
             )
 
 
