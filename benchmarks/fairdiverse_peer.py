@@ -17,7 +17,8 @@ PACKAGE = "fairdiverse.recommendation"
 def reranker(name: str, providers: np.ndarray) -> type | None:
     """Its class, without the package's own start-up, which needs PyTorch, Gurobi and a prepared data folder."""
     spec = importlib.util.find_spec("fairdiverse")
-    assert spec is not None and spec.origin is not None
+    assert spec is not None
+    assert spec.origin is not None
     for module in ("fairdiverse", PACKAGE, f"{PACKAGE}.rerank_model", f"{PACKAGE}.utils"):
         sys.modules[module] = types.ModuleType(module)
         sys.modules[module].__path__ = [str(Path(spec.origin).parents[1].joinpath(*module.split(".")))]

@@ -3,6 +3,7 @@
 The published programme reads the test labels. Here a label is a probability of a hit, fitted on validation data.
 """
 
+import logging
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -85,6 +86,8 @@ class UOF(Repair):
         users, scores, unit = short.users[counted], short.scores[counted], score_range(scene)[1]
         sizes = np.bincount(labels[users], minlength=n_groups)
         if np.count_nonzero(sizes) < 2:
+            if len(users):
+                logging.getLogger("evenhand").warning("All the users are in one group, so uof changes no list.")
             return lambda strength: Outcome(base)
 
         def mean_f1(multipliers: Doubles, among: Array) -> Doubles:
