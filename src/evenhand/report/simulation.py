@@ -100,6 +100,8 @@ def _over_rounds(result: "Simulation", *metrics: str) -> list[Markup]:
 def _new_items(result: "Simulation") -> list[Block]:
     rows = result.cohorts.with_columns(age=pl.col("round") - pl.col("cohort"))
     by_age = rows.group_by("policy", "seed", "age", maintain_order=True).agg(pl.col("slots", "shown").mean())
+    # The shelf gives a cohort the same slots under every policy, and so many that the later rounds would look flat.
+    off_shelf = by_age.filter(pl.col("age") > 0) if result.settings["shelf"] and by_age["age"].max() else by_age
     age = Axis("Rounds since it arrived", low=0, whole=True)
     blocks: list[Block] = [
         "A cohort is the items that arrive in one round. An item's audience is the users who want it, and its reach is "
@@ -107,10 +109,10 @@ def _new_items(result: "Simulation") -> list[Block]:
         *_over_rounds(result, "new_reach", "new_reach_min20"),
         plot(
             "Slots as an item ages",
-            _lines(by_age, "age", "slots"),
+            _lines(off_shelf, "age", "slots"),
             age,
             Axis("Slots for an item in a round", low=0),
-            caption="The mean over the cohorts that reached each age.",
+            caption="The mean over the cohorts that reached each age, once they have left any shelf.",
         ),
         plot(
             "New items that anyone is shown",

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import polars as pl
+import polars.selectors as cs
 
 from evenhand.auditing.intervals import Estimate
 from evenhand.auditing.result import Audit, GroupResult
@@ -82,9 +83,9 @@ class Story:
         }
 
     def item_column(self, names: tuple[str, ...]) -> str | None:
-        """The first of these that the items table has as plain values."""
-        schema = self.before.items.schema
-        plain = {name.lower().replace(" ", "_"): name for name, kind in schema.items() if not kind.is_nested()}
+        """The first of these that the items table has as text or numbers."""
+        columns = self.before.items.select(cs.string(include_categorical=True) | cs.enum() | cs.numeric()).columns
+        plain = {name.lower().replace(" ", "_"): name for name in columns}
         return next((plain[name] for name in names if name in plain), None)
 
     @cached_property

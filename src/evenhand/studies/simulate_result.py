@@ -22,7 +22,7 @@ TERMS = {
     **{name: term(name) for name in ("gini", "reo", "coverage", "head_share")},
     "log_gini": Term("Gini of the log", "How concentrated the training data has become, clicks included.", "lower"),
     "new_reach": Term("New items' reach", "The share of its audience that a new item has won, on average.", "higher"),
-    "new_reach_min20": Term("Reach, worst 20%", "The same for the fifth of new items that won least.", "higher"),
+    "new_reach_min20": Term("Reach, worst 20%", "The reach of the fifth of new items that won least.", "higher"),
     "new_unclicked": Term("New items never clicked", "The share of wanted new items that have no click.", "lower"),
 }
 
