@@ -1,10 +1,13 @@
 """Names for the array types that pass between modules, and the decorator that compiles kernels."""
 
+import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import NDArray
 
 Codes: TypeAlias = NDArray[np.int32]
@@ -17,15 +20,38 @@ Array: TypeAlias = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class _FirstCompile(event.Listener):  # type: ignore[misc]
+    """Says once that the wait is Numba's. Loading a kernel from disk raises no event."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("evenhand."):
+            self.said = True
+            logging.getLogger("evenhand").warning("Compiling for this machine. It takes some seconds, and is kept.")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+first_compile = _FirstCompile()
+event.register("numba:compile", first_compile)
+_compiled = partial(numba.njit, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile on first use, keep the result on disk, and release the GIL while it runs."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(_Function, _compiled()(function))
+
+
+def inner_kernel(function: _Function) -> _Function:
+    """A `kernel` for inner loops. It can make no array, and so counts no references to those that it is given."""
+    return cast(_Function, _compiled(_nrt=False)(function))
 
 
 def summing_kernel(function: _Function) -> _Function:
     """A `kernel` whose floating-point sums may be reordered, which lets them use SIMD."""
-    compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-    return cast(_Function, compile_(function))
+    return cast(_Function, _compiled(fastmath={"reassoc", "contract", "nsz"})(function))
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Doubles, Floats, kernel
+from evenhand.arrays import Array, Doubles, Floats, summing_kernel
 from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
@@ -15,9 +15,10 @@ from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.progress import track
 from evenhand.ranking.scorers import FactorScorer
-from evenhand.threads import one_blas_thread, worker_count
+from evenhand.threads import one_blas_thread, spans, worker_count
 
 _STEPS = {"regularization": 2.5, "alpha": 2.5, "factors": 2}
+_CELLS_AT_ONCE = 1 << 18
 _MOST_STEPS = 3
 _WORTHWHILE = 1.005
 """A step must gain this much: smaller gains are mostly noise."""
@@ -116,15 +117,25 @@ class ALS(Trainer):
 
     def _least_squares(self, pairs: csr_array, others: Floats, gram: Doubles) -> Floats:
         assert self.alpha is not None and self.regularization is not None
-        return _solve_rows(pairs.indptr, pairs.indices, others, gram, self.regularization, self.alpha)
+        width = others.shape[1]
+        vectors, penalised = np.empty((pairs.shape[0], width), np.float32), gram + self.regularization * np.eye(width)
+        for rows in spans(len(vectors), 1 + _CELLS_AT_ONCE // width**2):
+            outer, sums = _moments(pairs.indptr[rows.start : rows.stop + 1], pairs.indices, others)
+            vectors[rows] = np.linalg.solve(penalised + (self.alpha - 1) * outer, self.alpha * sums[..., None])[..., 0]
+        return vectors
 
 
-@kernel
-def _solve_rows(indptr: Array, indices: Array, others: Floats, gram: Doubles, penalty: float, alpha: float) -> Floats:
-    vectors = np.zeros((len(indptr) - 1, others.shape[1]), np.float32)
-    penalised = gram + penalty * np.eye(len(gram))
-    for row in range(len(vectors)):
-        if indptr[row] < indptr[row + 1]:
-            theirs = others[indices[indptr[row] : indptr[row + 1]]].astype(np.float64)
-            vectors[row] = np.linalg.solve(penalised + (alpha - 1) * (theirs.T @ theirs), alpha * theirs.sum(axis=0))
-    return vectors
+@summing_kernel
+def _moments(indptr: Array, indices: Array, others: Floats) -> tuple[Doubles, Doubles]:
+    """For each row, the sum of its vectors' outer products, and of the vectors."""
+    n, width = len(indptr) - 1, others.shape[1]
+    outer, sums = np.zeros((n, width, width)), np.zeros((n, width))
+    for row in range(n):
+        for pair in range(indptr[row], indptr[row + 1]):
+            vector = others[indices[pair]]
+            for first in range(width):
+                value, line = np.float64(vector[first]), outer[row, first]
+                sums[row, first] += value
+                for second in range(width):
+                    line[second] += value * vector[second]
+    return outer, sums

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Floats, kernel
+from evenhand.arrays import Array, Codes, Floats, inner_kernel
 
 EMPTY = np.iinfo(np.int64).min
 _LOW_31 = 0x7FFFFFFF
 
 
-@kernel
+@inner_kernel
 def key_of(score: float, item: int) -> int:
     bits = np.int64(np.float32(np.float32(score) + np.float32(0)).view(np.int32))  # Adding 0 turns −0 into 0.
     ordered = bits ^ _LOW_31 if bits < 0 else bits
     return (ordered << 32) | (_LOW_31 - item)  # type: ignore[return-value]
 
 
-@kernel
+@inner_kernel
 def score_of(key: int) -> float:
     if key == EMPTY:
         return -np.inf
@@ -23,21 +23,22 @@ def score_of(key: int) -> float:
     return np.int32(ordered ^ _LOW_31 if ordered < 0 else ordered).view(np.float32)  # type: ignore[return-value]
 
 
-@kernel
+@inner_kernel
 def replace_worst(heaps: Array, row: int, size: int, key: int) -> None:
     """Put `key` in place of the root of the min-heap `heaps[row, :size]`."""
-    place, child = 0, 1
-    while child < size:
-        if child + 1 < size:
-            child += heaps[row, child + 1] < heaps[row, child]
-        if heaps[row, child] >= key:
+    heap, one, end = heaps[row], np.uint64(1), np.uint64(size)  # Unsigned places need no test for counting backwards.
+    place, child = np.uint64(0), one
+    while child < end:
+        if child + one < end:
+            child += np.uint64(heap[child + one] < heap[child])
+        if heap[child] >= key:
             break
-        heaps[row, place] = heaps[row, child]
-        place, child = child, 2 * child + 1
-    heaps[row, place] = key
+        heap[place] = heap[child]
+        place, child = child, child + child + one
+    heap[place] = key
 
 
-@kernel
+@inner_kernel
 def drain(heaps: Array, items: Codes, scores: Floats) -> None:
     """Write each heap out, best first, ending in −1 and minus infinity where it was not full."""
     for row in range(len(heaps)):

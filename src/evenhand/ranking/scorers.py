@@ -81,16 +81,20 @@ class FactorScorer(Embeddings):
     item_factors: Floats
 
     def __post_init__(self) -> None:
+        reach = 1.0
         for side in ("user", "item"):
             factors = np.require(getattr(self, f"{side}_factors"), np.float32, ["C", "W"])
             object.__setattr__(self, f"{side}_factors", factors)
-            if not np.isfinite(factors.sum(dtype=np.float64)):
+            reach *= float(np.maximum(factors.max(initial=0), -factors.min(initial=0)))
+            if not np.isfinite(reach):
                 row = np.flatnonzero(~np.isfinite(factors).all(axis=1))[0]
                 raise InputError(f"Row {row + 1} of the {side} factors is not finite. In training, lower the rate.")
         widths = self.user_factors.shape[1], self.item_factors.shape[1]
         if widths[0] != widths[1]:
             raise InputError(f"The user factors have {widths[0]} dimensions and the item factors {widths[1]}.")
         check_limit("factors", widths[0])
+        if reach * widths[0] > float(np.finfo(np.float32).max):
+            raise InputError("The factors are too large: a score could overflow. In training, lower the rate.")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -102,6 +106,10 @@ class FactorScorer(Embeddings):
 
     def with_vectors(self, users: Floats, items: Floats) -> "FactorScorer":
         return FactorScorer(users, items)
+
+    @cached_property
+    def item_mean(self) -> Doubles:
+        return np.asarray(self.item_factors.mean(axis=0, dtype=np.float64))
 
     @cached_property
     def item_gram(self) -> Doubles:
