@@ -22,9 +22,9 @@ def run(
     items: options.Items = None,
     by: options.By = "random",
     model: Annotated[
-        str | None, Option(help="A method or, with a split, a stored model. Default: als; for new items, content-knn.")
+        str | None, Option(help="A method or, with a split, a stored model. Default: als; for new items, deepmusic.")
     ] = None,
-    repair: Annotated[str, Option(help=f"One of: {', '.join(REPAIRS)}.")] = "head-penalty",
+    repair: Annotated[str, Option(help=f"One of: {', '.join(REPAIRS)}.")] = "balance",
     max_loss: options.MaxLoss = None,
     strength: options.Strength = None,
     settings: Annotated[

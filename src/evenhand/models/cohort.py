@@ -64,6 +64,10 @@ class _SameItems(FactorScorer):
         return self.whole.index
 
     @cached_property
+    def item_mean(self) -> Doubles:
+        return self.whole.item_mean
+
+    @cached_property
     def item_gram(self) -> Doubles:
         return self.whole.item_gram
 

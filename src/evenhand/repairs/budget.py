@@ -20,8 +20,15 @@ from evenhand.repairs.scene import Outcome, Scene
 
 SAFETY = 2.0
 """Standard errors added to a loss. Later data differs from validation data by √2 of them, so this is one-sided 92%."""
+_POOL_SPREAD = 6.0
+"""Another pool of n new items may lose more by this over √n, as a share of the loss: its items are a sample too."""
 MOST_USERS = 100_000
 _GRID, _HALVINGS = 8, 4
+
+
+def sample_draws(n_users: int, seed: int) -> Doubles:
+    """A sample is the users whose draw is under its share, so samples with one seed lie within each other."""
+    return np.random.default_rng(seed).random(n_users)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +52,7 @@ class Judge:
         users = scene.request.users
         if sample_seed is not None and len(users) > MOST_USERS:
             share = MOST_USERS / max(np.count_nonzero(np.diff(valid.indptr)), MOST_USERS)
-            draws = np.random.default_rng(sample_seed).random(len(users))
+            draws = sample_draws(len(users), sample_seed)
             chosen = draws < np.where(np.diff(valid.indptr) > 0, share, MOST_USERS / len(users))
             users, valid = users[chosen], keep_pairs(valid, chosen[row_codes(valid)])
         grader = Grader.of(data, valid, k=scene.k, mdg_depth=scene.mdg_depth, pool=scene.pool)
@@ -76,7 +83,10 @@ class Judge:
 
     def trial(self, strength: float, lists: Ranked) -> Trial:
         loss, error = self.loss(self.grader.accuracy(lists))
-        return Trial(strength, loss, error, loss + SAFETY * error, self.grader.values(lists))
+        margin = SAFETY * error
+        if self.scene.cold:
+            margin += max(loss, 0) * min(1, _POOL_SPREAD / np.sqrt(len(self.scene.request.items)))
+        return Trial(strength, loss, error, float(loss + margin), self.grader.values(lists))
 
 
 def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Trial]) -> tuple[float, list[Trial]]:

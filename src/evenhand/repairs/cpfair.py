@@ -5,9 +5,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field
-from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Doubles, Mask
+from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.errors import InputError
 from evenhand.ranking.engine import top_k
@@ -93,8 +93,8 @@ class TwoSided(Adjustment):
     visitor_scales: Doubles
     """For an active visitor, and for another."""
 
-    def for_users(self, base: Scorer, seen: csr_array) -> Adjustment:
-        active = np.diff(seen.indptr) >= self.active_from
+    def for_users(self, base: Scorer, cohort: Dataset) -> Adjustment:
+        active = cohort.user_counts >= self.active_from
         return Adjustment(price=self.price, user_scale=self.visitor_scales[np.where(active, 0, 1)])
 
 

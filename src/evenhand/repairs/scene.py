@@ -1,7 +1,7 @@
 """What a repair is given, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +25,10 @@ class Scene:
     previous: Any = None
     """In an update: the `Outcome.state` of the earlier fit, in the codes from before `growth`."""
     growth: Growth | None = None
+    refit: bool = False
+    """Whether the settings and strength were found on an earlier base model."""
+    scratch: dict[Any, Any] = field(default_factory=dict, init=False)
+    """Work that a repair's `tuned` leaves for its `dial`."""
 
     @property
     def data(self) -> Dataset:

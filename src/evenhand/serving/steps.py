@@ -1,6 +1,6 @@
 """One repair of a model, applied to users or scores that it was not fitted on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
 
@@ -77,7 +77,7 @@ class Step:
     def _adjustment_for(self, scorer: Scorer, visitors: Dataset) -> Adjustment | None:
         adjustment = self.adjustment
         if hasattr(adjustment, "for_users"):
-            theirs: Adjustment = adjustment.for_users(scorer, visitors.train, visitors.users.keys)  # type: ignore[union-attr]
+            theirs: Adjustment = adjustment.for_users(scorer, visitors)  # type: ignore[union-attr]
             return theirs
         same_for_all = adjustment is not None and adjustment.user_scale is None and adjustment.offset is None
         return adjustment if same_for_all else None
@@ -109,7 +109,7 @@ def part_of(adjustment: Adjustment, users: Array | slice, items: Array | slice) 
         price=rows(adjustment.price, items),
         user_scale=rows(adjustment.user_scale, users),
         offset=offset
-        and replace(offset, user_factors=offset.user_factors[users], item_factors=offset.item_factors[items]),
+        and FactorScorer(offset.user_factors[users], offset.item_factors[items]),
     )
 
 

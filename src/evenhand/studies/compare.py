@@ -21,7 +21,7 @@ from evenhand.studies.comparing.journal import Journal
 from evenhand.studies.comparing.result import OUTPUTS, Comparison, Entry
 from evenhand.studies.comparing.round import Measured, Round
 from evenhand.studies.protocol import Protocol, is_split
-from evenhand.studies.run import DEFAULT_CONTENT_MODEL, DEFAULT_MODEL, named_model
+from evenhand.studies.run import default_model, named_model
 
 STRENGTHS = (0.125, 0.25, 0.375, 0.5, 0.75, 1.0)
 NEW_ITEM_REPAIRS = ("balance", "noise", "scale", "gen", "magnitude", "fairrec", "elasticrank")
@@ -86,7 +86,7 @@ def compare(
         mdg_depth=mdg_depth,
     )
     cold = protocol.pool is not None
-    starts = starts or [named_model(DEFAULT_CONTENT_MODEL if cold else DEFAULT_MODEL, 0)]
+    starts = starts or [default_model(protocol, 0)]
     if repairs is None:
         methods = [_budgeted(name, max_loss) for name in (NEW_ITEM_REPAIRS if cold else CATALOGUE_REPAIRS)]
     contenders = _labelled(starts), _labelled(methods)

@@ -105,7 +105,7 @@ class Protocol:
     def shipping_scene(self, model: Model) -> Scene:
         """For a model of all the interactions. Its pool, if the study had one, is the items that are new today."""
         new: Codes = np.flatnonzero(model.data.item_counts == 0).astype(np.int32)
-        return Scene(model, self.k, self.mdg_depth, None if self.pool is None else new)
+        return Scene(model, self.k, self.mdg_depth, None if self.pool is None else new, refit=True)
 
     def lists(self, model: Model) -> pl.DataFrame:
         """Everyone's, without their training and validation items."""

@@ -17,12 +17,14 @@ from evenhand.data.output import atomic_folder, check_folder, write_table, write
 from evenhand.data.sources import Source, table_name, table_names
 from evenhand.data.splits import PARTS, By, Split
 from evenhand.errors import InputError
+from evenhand.models.als import ALS
+from evenhand.models.deepmusic import DeepMusic
 from evenhand.models.model import Model, RepairRecord, load
 from evenhand.models.trainer import Trainer
 from evenhand.repairs.repair import Repair
 from evenhand.studies.protocol import Protocol, is_split
 
-DEFAULT_MODEL, DEFAULT_CONTENT_MODEL, DEFAULT_REPAIR = "als", "content-knn", "head-penalty"
+DEFAULT_REPAIR = "balance"
 OUTPUTS = ("report.html", "audit.json", "lists.parquet", "model", *(f"split/{part}.parquet" for part in PARTS))
 
 
@@ -105,7 +107,7 @@ def run(
     """Do the whole job on a log, or on a `Split` or its folder, and with `out` save the result there.
 
     `model` is a method's name, a method with its settings or, with a split, a fitted model or its file. The default is
-    `als`, and `content-knn` where the test items are new. The repair keeps a loss of 3% unless told otherwise.
+    `als`, and a linear `deepmusic` where the test items are new. The repair keeps a loss of 3% unless told otherwise.
     """
     if out is not None:
         check_folder(out, OUTPUTS)
@@ -128,7 +130,7 @@ def run(
         mdg_depth=mdg_depth,
     )
     if start is None:
-        start = named_model(DEFAULT_MODEL if protocol.pool is None else DEFAULT_CONTENT_MODEL, seed)
+        start = default_model(protocol, seed)
     data = protocol.adopt(start).data if isinstance(start, Model) else protocol.dataset()
     valid = protocol.validation(data)
     base = protocol.adopt(start) if isinstance(start, Model) else start.learn(data, valid)
@@ -156,6 +158,11 @@ def run(
     if out is not None:
         result.save(out)
     return result
+
+
+def default_model(protocol: Protocol, seed: int) -> Trainer:
+    """For new items, a regression from content to ALS factors: accurate, a dot product, and in no need of PyTorch."""
+    return ALS(seed=seed) if protocol.pool is None else DeepMusic(hidden=0, seed=seed)
 
 
 def named_model(model: str | os.PathLike[str] | Trainer | Model, seed: int) -> Trainer | Model:

@@ -1,0 +1,120 @@
+"""Prices for a pool of new items: they raise every item whose expected MDG is under a floor.
+
+An item's expected MDG is the mean discount of its rank, with users weighted by the chance that they want it. That
+chance comes from a small logistic model, fitted on other new items, so no label of these items is needed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from evenhand.arrays import Array, Doubles, Floats
+from evenhand.data.pairs import positions, row_codes
+from evenhand.ranking.engine import top_k
+from evenhand.ranking.scorers import Scorer
+from evenhand.repairs.balance.levels import item_moments
+from evenhand.repairs.balance.prices import JITTER, Audience, Prices
+from evenhand.repairs.scene import Scene
+from evenhand.threads import in_parallel, one_blas_thread, spans
+
+UNFITTED_ODDS = (2.5, 0.4, 0.0, 0.0, 1.0, -5.0)
+"""Weights, in the log odds of a user wanting an item, of: the score, the score standardised within the item, the
+item's mean and log deviation, the user's log activity, and 1."""
+_HIGHEST_FLOOR = 2.0
+"""At strength 1, as a multiple of the base model's mean expected MDG: a unit that carries over between pools."""
+_GIVE = 0.7
+"""The floor gives way under a high price. Without that, one just too high to hold would push up every price at once."""
+_FLATTENING = 0.8
+"""A price comes with a smaller scale, so that it wins an item many middling ranks rather than a few first ones."""
+_ACTIVITY_POWER = 0.15
+"""Heavy users hold most of the demand for niche items, so prices count for a little more with them."""
+_FULL_FORM = 0.25
+_FIRST_PASSES, _LATER_PASSES = 14, 6
+_FEWEST_EXAMPLES, _MOST_EXAMPLES = 50, 50_000
+
+
+class NewItemSolver:
+    def __init__(self, scene: Scene, seed: int) -> None:
+        self._pool, self._depth = scene.request.items, scene.mdg_depth
+        self.audience = Audience(scene, max(20_000, 40 * len(self._pool) // self._depth), seed)
+        self._mean, self._deviation = np.zeros((2, len(scene.data.items)))
+        self._mean[self._pool], self._deviation[self._pool] = item_moments(self.audience.normalised, self._pool)
+        self._deviation += JITTER
+        activity = np.log1p(self.audience.levels.activity)
+        self._activity = activity - activity.mean()
+        earlier = self.audience.earlier_duals()
+        self._duals = np.zeros(len(self._pool)) if earlier is None else np.nan_to_num(earlier[self._pool])
+        self._passes, self._odds = _FIRST_PASSES, tuple[float, ...]()
+
+    def fit_odds(self, valid: csr_array) -> tuple[float, ...]:
+        """From validation pairs of this pool's items, against pairs drawn at random."""
+        from sklearn.linear_model import LogisticRegression
+
+        wanted, random = valid[self.audience.users], np.random.default_rng(self.audience.seed)
+        examples = random.permutation(wanted.nnz)[:_MOST_EXAMPLES]
+        drawn = 4 * len(examples)
+        users = np.concatenate([row_codes(wanted)[examples], random.choice(self.audience.request.users, drawn)])
+        items = np.concatenate([wanted.indices[examples], random.choice(self._pool, drawn)]).astype(np.int32)
+        labels = np.arange(len(users)) < len(examples)
+        scores = self.audience.normalised.pairs(users, items)
+        usable = np.isfinite(scores) & (labels | (positions(wanted, users, items) < 0))
+        if min((usable & labels).sum(), (usable & ~labels).sum()) < _FEWEST_EXAMPLES:
+            return UNFITTED_ODDS
+        traits = np.column_stack(self._traits(scores[usable], users[usable], items[usable]))
+        fitted = LogisticRegression(solver="newton-cholesky").fit(traits, labels[usable])
+        oversampling = len(examples) / wanted.nnz * len(self.audience.users) * len(self._pool) / drawn
+        return *fitted.coef_[0].tolist(), float(fitted.intercept_[0] - np.log(oversampling))
+
+    def solve(self, odds: Sequence[float], strength: float) -> Prices:
+        if tuple(odds) != self._odds:
+            self._expect(tuple(odds))
+        blend = min(1, strength / _FULL_FORM)
+        rule = replace(self.audience.rule, activity_power=blend * _ACTIVITY_POWER, jitter=JITTER * blend)
+        floor, small = strength * _HIGHEST_FLOOR * self._base_mdg, 0.03 * self._base_mdg + 1e-9
+        gain, last = np.ones((2, len(self._pool)))
+        for left in range(self._passes, 0, -1):
+            mdg = self._expected_mdg(self.audience.scorer(rule, *self._scale_and_price()))
+            gap = np.clip(np.log((floor + small) / (mdg + small)) - _GIVE * self._duals, -1.5, 1.5)
+            gain, last = np.clip(gain * np.where(gap * last < 0, 0.7, 1.2), 0.2, 3), gap
+            step = 0.5 * self._deviation[self._pool] * gain * min(1, (left + 1) / 4)
+            self._duals = np.clip(self._duals + step * gap, 0, 2)
+        self._passes = _LATER_PASSES
+        scale, price = self._scale_and_price()
+        return self.audience.prices(rule, scale, price, price)
+
+    def _scale_and_price(self) -> tuple[Doubles, Doubles]:
+        price = np.zeros(len(self._mean))
+        price[self._pool] = self._duals
+        return np.exp(-_FLATTENING * np.minimum(price, 1)), price
+
+    def _traits(self, scores: Floats, users: Array, items: Array) -> list[Array]:
+        mean, deviation = self._mean[items], self._deviation[items]
+        return [scores, (scores - mean) / deviation, mean, np.log(deviation), self._activity[users]]
+
+    def _chance(self, scores: Floats, users: Array, items: Array) -> Doubles:
+        traits = self._traits(np.nan_to_num(scores, neginf=0), users, items)
+        return np.asarray(expit(sum(w * trait for w, trait in zip(self._odds, [*traits, 1], strict=True))))
+
+    def _expect(self, odds: tuple[float, ...]) -> None:
+        self._odds, users = odds, self.audience.request.users
+
+        def demand(part: slice) -> Doubles:
+            scores = self.audience.normalised.block(users[part], self._pool)
+            return np.asarray(self._chance(scores, users[part, None], self._pool).sum(axis=0))
+
+        parts = spans(len(users), 1 + 200_000 // len(self._pool))
+        with one_blas_thread():
+            totals = in_parallel(lambda n: sum(map(demand, parts[n::8]), np.zeros(len(self._pool))), range(8), "Demand")
+        self._demand = np.sum(totals, axis=0) + 1e-12
+        self._base_mdg = float(self._expected_mdg(self.audience.base).mean())
+
+    def _expected_mdg(self, scorer: Scorer) -> Doubles:
+        lists = top_k(scorer, replace(self.audience.request, k=self._depth)).items
+        users, places = np.nonzero(lists >= 0)
+        items = lists[users, places]
+        chance = self._chance(self.audience.normalised.pairs(users.astype(np.int32), items), users, items)
+        gains = np.bincount(items, chance / np.log2(2.0 + np.arange(lists.shape[1]))[places], len(self._mean))
+        return np.asarray(gains[self._pool] / self._demand)

@@ -1,0 +1,163 @@
+"""A fitted balance: what it keeps for each item, and the rule that gives any user their part."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from evenhand.arrays import Array, Codes, Doubles, Floats, kernel, uniform
+from evenhand.data.dataset import Dataset
+from evenhand.data.groups import POPULARITY_NAMES, Groups, most_popular
+from evenhand.models.cohort import scorer_of
+from evenhand.ranking.engine import Ranked, Request, top_k
+from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.repairs.balance.levels import UserLevels
+from evenhand.repairs.budget import sample_draws
+from evenhand.repairs.scene import Adjustment, Scene
+from evenhand.storage import stored
+
+JITTER = 0.015
+"""Tail items score nearly the same for everyone, so a price alone would send one from no list to all of them. A fixed
+random term of this size, itself a dot product, breaks those ties."""
+_JITTER_WIDTH = 8
+
+
+def sample_size(n_items: int, k: int = 10) -> int:
+    """How many users the prices are fitted on: enough for twenty slots an item."""
+    return max(1_000_000, 20 * n_items) // k
+
+
+@stored("balance-users")
+@dataclass(frozen=True, eq=False)
+class UserRule:
+    """How much a user's own scores weigh against the prices."""
+
+    k: int
+    pool: Codes | None
+    seed: int
+    typical_height: float
+    typical_activity: float
+    active_from: int
+    """The fewest interactions of an active user."""
+    user_power: float = 1.0
+    """At 1 every user gives up as much; under it, those whose lists are surest give up less."""
+    activity_power: float = 0.0
+    weights: dict[str, float] = field(default_factory=dict)
+    """By user group."""
+    jitter: float = JITTER
+
+    def scales(self, levels: UserLevels, data: Dataset) -> Doubles:
+        scales = levels.relative_height(self.typical_height) ** -self.user_power / self.typical_height
+        scales *= ((1 + levels.activity) / self.typical_activity) ** -self.activity_power
+        if self.weights:
+            by_activity = Groups.of_labels(1 * (levels.activity < self.active_from), POPULARITY_NAMES["user"])
+            groups = by_activity if data.user_group is None else data.user_groups
+            logs = np.log([self.weights.get(name, 1.0) for name in groups.names])
+            scales *= np.exp(groups.members @ logs / np.maximum(np.diff(groups.members.indptr), 1))
+        return scales
+
+    def vectors(self, scales: Doubles, levels: UserLevels, keys: Array) -> Floats:
+        """The users' side of the offset: it takes off their centre, and adds the jitter."""
+        jitter = directions(self.seed, keys) * self.jitter * np.sqrt(_JITTER_WIDTH)
+        return np.column_stack([-scales * levels.centre, jitter]).astype(np.float32)
+
+
+@stored("balance-prices")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prices(Adjustment):
+    rule: UserRule
+    user_keys: Array
+    """What each user's jitter is drawn from. They stay the same through updates, so that lists do."""
+    item_keys: Array
+    duals: Doubles
+    """The part of each price that was solved for, from which an update starts."""
+
+    def for_users(self, base: Scorer, cohort: Dataset) -> Adjustment:
+        """The adjustment for some users, who may be unknown to the model. `base` has a row for each."""
+        assert self.offset is not None
+        levels = UserLevels.of(base, cohort.train, self.rule.k, self.rule.pool)
+        scales = self.rule.scales(levels, cohort)
+        offset = replace(self.offset, user_factors=self.rule.vectors(scales, levels, levels.keys))
+        return Adjustment(self.item_scale, self.price, scales, offset)
+
+    def without_users(self) -> Self:
+        assert self.offset is not None
+        offset = FactorScorer(self.offset.user_factors[:0], self.offset.item_factors)
+        return replace(self, user_scale=np.empty(0), offset=offset, user_keys=self.user_keys[:0])
+
+
+class Audience:
+    """The users that prices are fitted on: all of them, or a sample of very many."""
+
+    def __init__(self, scene: Scene, size: int, seed: int) -> None:
+        data, base = scene.data, scene.model.scorer
+        self.scene, self.seed = scene, seed
+        self.users = np.flatnonzero(sample_draws(len(data.users), seed) * len(data.users) < size).astype(np.int32)
+        everyone = len(self.users) == len(data.users)
+        self.base = base if everyone else scorer_of(base, self.users)
+        self.request = Request.everyone(data.train if everyone else data.train[self.users], scene.k, scene.pool)
+        lists = top_k(base, scene.request)
+        self.lists = Ranked(self.request.users, lists.items[self.users], lists.scores[self.users])
+        self._all_levels = UserLevels.of(base, data.train, scene.k, scene.pool, lists)
+        self.levels = self._all_levels[self.users]
+        self.previous = scene.previous if isinstance(scene.previous, Prices) and scene.growth is not None else None
+        self._user_keys, self._item_keys = self._keys()
+
+    @cached_property
+    def normalised(self) -> Scorer:
+        return self.levels.normalised(self.base)
+
+    @cached_property
+    def rule(self) -> UserRule:
+        """To be given a form with `dataclasses.replace`."""
+        activity = self.levels.activity
+        typical = self.levels.typical_height, float(np.exp(np.log1p(activity).mean()))
+        return UserRule(self.scene.k, self.scene.pool, self.seed, *typical, int(activity[most_popular(activity)].min()))
+
+    def earlier_duals(self) -> Doubles | None:
+        """In an update: those of the earlier fit, with NaN for later items."""
+        if self.previous is None or self.scene.growth is None:
+            return None
+        return self.scene.growth.carry("item", self.previous.duals, np.nan)
+
+    def scorer(self, rule: UserRule, item_scale: Doubles, price: Doubles) -> Scorer:
+        """The repaired scores of these users."""
+        return self._adjustment(rule, item_scale, price, self.users).of(self.base)
+
+    def prices(self, rule: UserRule, item_scale: Doubles, price: Doubles, duals: Doubles) -> Prices:
+        """The repair for all users."""
+        adjustment = self._adjustment(rule, item_scale, price, self.scene.request.users)
+        return Prices(**vars(adjustment), rule=rule, user_keys=self._user_keys, item_keys=self._item_keys, duals=duals)
+
+    def _adjustment(self, rule: UserRule, item_scale: Doubles, price: Doubles, users: Codes) -> Adjustment:
+        scales = rule.scales(self._all_levels, self.scene.data)[users]
+        user_side = rule.vectors(scales, self._all_levels[users], self._user_keys[users])
+        item_side = np.column_stack([item_scale, directions(self.seed + 1, self._item_keys)]).astype(np.float32)
+        return Adjustment(item_scale, price, scales, FactorScorer(user_side, item_side))
+
+    def _keys(self) -> tuple[Array, Array]:
+        users, items = self._all_levels.keys, np.arange(len(self.scene.data.items))
+        order = np.argsort(users, kind="stable")
+        users[order] += (np.arange(len(users)) - np.searchsorted(users[order], users[order])) << 24  # Twins differ.
+        growth, previous = self.scene.growth, self.previous
+        if previous is not None and growth is not None:
+            items = growth.carry("item", previous.item_keys)
+            items[growth.later("item")] = np.arange(len(previous.item_keys), len(items))
+            if len(previous.user_keys):
+                users[growth.codes["user"]] = previous.user_keys
+        return users, items
+
+
+@kernel
+def directions(seed: int, keys: Array) -> Floats:
+    """A random unit vector for each key."""
+    vectors = np.empty((len(keys), _JITTER_WIDTH), np.float32)
+    for row, key in enumerate(keys):
+        square = 0.0
+        for dimension in range(_JITTER_WIDTH):
+            vectors[row, dimension] = uniform(seed, key, dimension) - 0.5
+            square += vectors[row, dimension] ** 2
+        for dimension in range(_JITTER_WIDTH):
+            vectors[row, dimension] /= np.sqrt(square)
+    return vectors

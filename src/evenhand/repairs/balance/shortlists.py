@@ -1,0 +1,116 @@
+"""The few pairs that could be in a list at any likely prices. A sweep over them costs a small part of a ranking."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
+from evenhand.data.pairs import column_counts, no_pairs, pair_matrix, row_codes, union
+from evenhand.ranking.engine import Ranked, Request, top_k
+from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.threads import in_parallel, spans, worker_count
+
+_PAIRS_IN_A_TASK = 200_000
+
+
+class Shortlists:
+    def __init__(self, shape: tuple[int, int], k: int) -> None:
+        self.pairs, self.k = no_pairs(shape), k
+
+    def add(self, users: Array, items: Array) -> None:
+        """Take these pairs too, passing over any with a −1. `score` must follow."""
+        users, items = (side.ravel() for side in np.broadcast_arrays(users, items))
+        self.pairs = union(self.pairs, pair_matrix(users, items, self.pairs.shape))
+        self.reach = column_counts(self.pairs)
+        self._rows = row_codes(self.pairs)
+        self._chosen = self.pairs.indptr[:-1, None] + np.arange(self.k, dtype=np.int32)
+        tasks = min(worker_count(), 1 + self.pairs.nnz // _PAIRS_IN_A_TASK)
+        self._tasks = spans(len(self._chosen), -(-len(self._chosen) // tasks))
+
+    def scores_of(self, scorer: Scorer) -> Floats:
+        parts = spans(self.pairs.nnz, 5 * _PAIRS_IN_A_TASK) or [slice(0)]
+        return np.concatenate(
+            in_parallel(lambda part: scorer.pairs(self._rows[part], self.pairs.indices[part]), parts, "Scoring")
+        )
+
+    def score(self, unpriced: Scorer) -> None:
+        self._scores = self.scores_of(unpriced)
+
+    def sweep(self, price: Doubles, worth: Floats) -> tuple[Doubles, Doubles]:
+        """Each item's slots at these prices, and the sum over those slots of `worth` (a value for each pair)."""
+        pairs, rounded = self.pairs, price.astype(np.float32)
+
+        def choose(rows: slice) -> None:
+            _choose(pairs.indptr[rows.start : rows.stop + 1], pairs.indices, self._scores, rounded, self._chosen[rows])
+
+        in_parallel(choose, self._tasks, "Pricing")
+        return _sums(pairs.indptr, pairs.indices, self._chosen, worth, len(price))
+
+    def lists(self, price: Doubles) -> Codes:
+        """The lists of the last sweep, in order."""
+        filled = self._chosen < self.pairs.indptr[1:, None]
+        places = np.where(filled, self._chosen, 0)
+        items = np.where(filled, self.pairs.indices[places], -1)
+        order = np.argsort(np.where(filled, -self._scores[places] - price[items], np.inf), axis=1, kind="stable")
+        return np.take_along_axis(items, order, axis=1)
+
+
+def best_users(scorer: Scorer, request: Request, count: int) -> Ranked:
+    """For each item of the request, the users who score it highest and have not seen it."""
+    turned: Scorer
+    if isinstance(scorer, FactorScorer):
+        turned = FactorScorer(scorer.item_factors, scorer.user_factors)
+    else:
+        turned = TableScorer(csr_array(scorer.scores.T)) if isinstance(scorer, TableScorer) else _Turned(scorer)
+    return top_k(turned, replace(request, k=count, users=request.items, seen=csr_array(request.seen.T), pool=None))
+
+
+class _Turned(Scorer):
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._scorer.shape[::-1]
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        return self._scorer.block(items, users).T
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return self._scorer.pairs(items, users)
+
+
+@kernel
+def _choose(indptr: Array, items: Array, scores: Floats, price: Floats, chosen: Array) -> None:
+    """Bring each row of `chosen` to the user's best pairs. Little changes between sweeps, so it starts from there."""
+    k = chosen.shape[1]
+    values = np.empty(k, np.float32)
+    for user in range(len(chosen)):
+        if indptr[user + 1] - indptr[user] <= k:
+            continue
+        worst = 0
+        for place in range(k):
+            values[place] = scores[chosen[user, place]] + price[items[chosen[user, place]]]
+            worst = place if values[place] < values[worst] else worst
+        for pair in range(indptr[user], indptr[user + 1]):
+            value = scores[pair] + price[items[pair]]
+            if value > values[worst]:
+                held = False
+                for place in range(k):
+                    held |= chosen[user, place] == pair
+                if not held:
+                    values[worst], chosen[user, worst] = value, pair
+                    for place in range(k):
+                        worst = place if values[place] < values[worst] else worst
+
+
+@kernel
+def _sums(indptr: Array, items: Array, chosen: Array, worth: Floats, n_items: int) -> tuple[Doubles, Doubles]:
+    slots, total = np.zeros(n_items), np.zeros(n_items)
+    for user in range(len(chosen)):
+        for place in range(min(chosen.shape[1], indptr[user + 1] - indptr[user])):
+            pair = chosen[user, place]
+            slots[items[pair]] += 1
+            total[items[pair]] += worth[pair]
+    return slots, total

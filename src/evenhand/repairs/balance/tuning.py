@@ -1,0 +1,94 @@
+"""Choose the form of the score on validation data, at one level of fairness, so that forms differ only in cost."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from evenhand.arrays import Doubles, Mask
+from evenhand.auditing.metrics import ratio
+from evenhand.progress import track
+from evenhand.repairs.balance.catalogue import CatalogueSolver, Form
+from evenhand.repairs.budget import Judge
+
+_LADDERS = {"popularity": (0.0, 1.0, 2.0, 3.0), "item_power": (-0.2, 0.0, 0.2, 0.4), "user_power": (0.6, 0.75, 0.9)}
+_REO_COST = 0.15
+"""The share of NDCG that one unit of REO is worth: about what a group's price pays for it."""
+_LEANS = (0.08, 0.16, 0.24, 0.32, 0.4)
+_STRENGTHS, _TYPICAL_LOSS = (0.22, 0.34, 0.46), 0.015
+"""Forms are compared at the first of these strengths that loses this much: near where a budget usually ends."""
+
+
+class _Tried(NamedTuple):
+    form: Form
+    ndcg: Doubles
+    cost: float
+
+
+def tuned_form(
+    form: Form, open_settings: list[str], solver: CatalogueSolver, judge: Judge, strength: float | None
+) -> Form:
+    """A step away from the defaults must gain half its standard error: noise would otherwise eat the budget."""
+    judged = np.isin(np.arange(len(judge.base_ndcg)), solver.audience.users)
+
+    def tried(trial: Form) -> _Tried:
+        lists = solver.preview(trial, strength)
+        ndcg = judge.grader.accuracy(lists)
+        return _Tried(trial, ndcg, judge.loss(ndcg, judged)[0] + _REO_COST * (judge.grader.values(lists)["reo"] or 0))
+
+    if strength is None:
+        for strength in _STRENGTHS:
+            solver.solve(form, strength)
+            if judge.loss(judge.grader.accuracy(solver.preview(form, strength)), judged)[0] > _TYPICAL_LOSS:
+                break
+    else:
+        solver.solve(form, strength)
+    best = tried(form)
+    for name in track([name for name in _LADDERS if name in open_settings], "Choosing the form"):
+        ladder, start = _LADDERS[name], best
+        place = ladder.index(getattr(form, name))
+        for values in (ladder[place + 1 :], ladder[:place][::-1]):
+            for value in values:
+                trial = tried(replace(best.form, **{name: value}))
+                error = np.sqrt(((trial.ndcg - best.ndcg)[judged] ** 2).sum()) / judge.base_ndcg[judged].sum()
+                if not trial.cost < best.cost - error / 2:
+                    break
+                best = trial
+            if best is not start:
+                break
+    accuracy, lead = _standing(judge, judged)
+    for lean in _LEANS if "user_weights" in open_settings else ():
+        if _gap_holds(judge, best.ndcg, lead, judged):
+            break
+        weights = {name: float(np.exp(-lean * ahead)) for name, ahead in zip(accuracy, lead, strict=True) if ahead}
+        best = tried(replace(best.form, user_weights=weights))
+    return best.form
+
+
+def worst_served(judge: Judge) -> Mask | None:
+    """The members of the user group with the lowest base NDCG."""
+    accuracy, _ = _standing(judge, np.ones(len(judge.base_ndcg), np.bool_))
+    means = np.array(list(accuracy.values()))
+    if np.isfinite(means).sum() < 2:
+        return None
+    return np.asarray(judge.scene.data.user_groups.members[:, [np.nanargmin(means)]].toarray()[:, 0] > 0)
+
+
+def _standing(judge: Judge, judged: Mask) -> tuple[dict[str, float], Doubles]:
+    """Each user group's base NDCG, and its lead over the worst as a share of the largest lead."""
+    groups, graded = judge.scene.data.user_groups, judge.grader.graded & judged
+    sizes = graded @ groups.members
+    # Small groups are drawn towards the mean, or the worst-served one would only be the unluckiest.
+    means = ratio(
+        (judge.base_ndcg * graded) @ groups.members + 20 * judge.base_ndcg[graded].mean(), (sizes + 20) * (sizes > 0)
+    )
+    lead = np.nan_to_num(means - np.fmin.reduce(means))
+    return dict(zip(groups.names, means.tolist(), strict=True)), lead / max(lead.max(), 1e-12)
+
+
+def _gap_holds(judge: Judge, ndcg: Doubles, lead: Doubles, judged: Mask) -> bool:
+    """Whether the groups that are ahead lose at least as much as the others."""
+    members, graded = judge.scene.data.user_groups.members, judge.grader.graded & judged
+    ahead = (members @ lead / np.maximum(members.sum(axis=1), 1))[graded]
+    contrast, change = ahead - ahead.mean(), (ndcg - judge.base_ndcg)[graded]
+    return bool(contrast @ change <= 0)
