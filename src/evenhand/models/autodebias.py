@@ -44,7 +44,7 @@ class AutoDebias(NetworkTrainer):
     )
     factors: Factors = 32
     regularization: float = Field(
-        0.7, ge=0, le=1e6, description="Weight decay, in units of sqrt(pairs per user) + sqrt(pairs per item)."
+        1.0, ge=0, le=1e6, description="Weight decay, in units of sqrt(pairs per user) + sqrt(pairs per item)."
     )
     learning_rate: LearningRate = 0.05
     batch_size: int = Field(2**16, ge=1, le=2**24, description="Uniform pairs in a step of the weights.")
@@ -57,6 +57,10 @@ class AutoDebias(NetworkTrainer):
         if self.uniform is None:
             return AutoDebiasNetwork(self, *self._pseudo_uniform(data), device)
         return AutoDebiasNetwork(self, data.train, self._read_uniform(self.uniform, data), device)
+
+    def warm_up(self) -> int:
+        """Until the weights have learned for a while, the model is only its backbone."""
+        return 2 * self.frozen_epochs
 
     def validator(self, data: Dataset, valid: csr_array) -> tuple[Validator, str]:
         grader = flat_grader(data, valid)

@@ -18,7 +18,6 @@ from evenhand.ranking.scorers import FactorScorer, Scorer
 class FineTuner(NetworkTrainer):
     aim: ClassVar[Literal["rsp", "reo"] | None] = None
     """The audit's metric that shows the unfairness, if one does."""
-    warm_up: ClassVar[int] = 4  # The first epochs overshoot, and a refit on other data would not repeat their luck.
 
     fairness_weight: FairnessWeight = 1.0
     factors: Factors = 64
@@ -29,6 +28,10 @@ class FineTuner(NetworkTrainer):
         scorer = BPR(factors=self.factors, epochs=self.bpr_epochs, seed=self.seed).learn(data, None).scorer
         assert isinstance(scorer, FactorScorer)
         return scorer
+
+    def warm_up(self) -> int:
+        """The first epochs overshoot, and a refit on other data would not repeat their luck."""
+        return 4
 
     def validator(self, data: Dataset, valid: csr_array) -> tuple[Validator, str]:
         """NDCG alone would choose the first epoch, before fairness has had any effect."""

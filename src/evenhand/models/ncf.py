@@ -1,18 +1,16 @@
 """Neural collaborative filtering: the NeuMF model, a weighted product beside a perceptron."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 from pydantic import Field, field_validator
 
-from evenhand.arrays import Codes, Floats
+from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
 from evenhand.models.network_trainer import MinSteps, Negatives, Network, NetworkTrainer, Regularization, Widths
 from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
-from evenhand.ranking.mlp import MlpScorer
-from evenhand.ranking.scorers import Embeddings, FactorScorer
+from evenhand.ranking.mlp import MlpEmbeddings, MlpScorer
+from evenhand.ranking.scorers import FactorScorer
 from evenhand.storage import stored
 
 if TYPE_CHECKING:
@@ -52,34 +50,14 @@ class NCF(NetworkTrainer):
 
 @stored("ncf")
 @dataclass(frozen=True, eq=False)
-class NcfScorer(Embeddings):
+class NcfScorer(MlpEmbeddings):
     """A vector is that side's part of the perceptron's first layer, then its factors in the product branch."""
 
-    users: Floats
-    items: Floats
     weights: tuple[Floats, ...]
     biases: tuple[Floats, ...]
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.users), len(self.items)
-
-    @property
-    def vectors(self) -> tuple[Floats, Floats]:
-        return self.users, self.items
-
-    def with_vectors(self, users: Floats, items: Floats) -> Self:
-        return replace(self, users=users.astype(np.float32), items=items.astype(np.float32))
-
-    @cached_property
-    def _network(self) -> MlpScorer:
+    def network(self) -> MlpScorer:
         width = len(self.weights[0])
         product = FactorScorer(self.users[:, width:], self.items[:, width:])
         user_part, item_part = (side[:, :width].copy() for side in self.vectors)
         return MlpScorer(user_part, item_part, self.weights, self.biases, dot=product)
-
-    def block(self, users: Codes, items: Codes) -> Floats:
-        return self._network.block(users, items)
-
-    def pairs(self, users: Codes, items: Codes) -> Floats:
-        return self._network.pairs(users, items)

@@ -44,14 +44,16 @@ class Network(Protocol):
 class NetworkTrainer(NeuralSettings, Trainer):
     most_graded: ClassVar[int] = 20_000
     """Validation ranks for a fixed sample of at most this many users."""
-    warm_up: ClassVar[int] = 0
-    """Validation does not choose among this many first epochs."""
 
     min_steps: MinSteps = 10
 
     @abstractmethod
     def network(self, data: Dataset, device: "torch.device") -> Network:
         """Import the network's module here, so that nothing else needs PyTorch."""
+
+    def warm_up(self) -> int:
+        """Validation does not choose among this many first epochs."""
+        return 0
 
     def validator(self, data: Dataset, valid: csr_array) -> tuple[Validator, str]:
         """What to measure on validation data, and the name of the measure that chooses the epoch."""
@@ -62,7 +64,9 @@ class NetworkTrainer(NeuralSettings, Trainer):
         validate, maximise = (None, "") if valid is None else self.validator(data, valid)
         with torch_session(self) as device:
             network = self.network(data, device)
-            kept = train_epochs(self, network.epoch, network.scorer, validate, maximise=maximise, warm_up=self.warm_up)
+            kept = train_epochs(
+                self, network.epoch, network.scorer, validate, maximise=maximise, warm_up=self.warm_up()
+            )
         return self.with_settings(epochs=kept.epoch).model(data, kept.best, history=kept.history)
 
 

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 _SLOPE = 0.2
 _JUDGED_USERS = 256
+_MOMENTUM = 0.5
+"""With Adam's usual 0.9, a filter overshoots and only swaps the classes."""
+_NOISE = 0.5
+"""Blurs what a discriminator sees. One that is never wrong gives the filter no gradient."""
 
 
 class Discriminator:
@@ -35,7 +39,7 @@ class Discriminator:
         _, self.starts, self.sizes = np.unique(labels[self.members], return_index=True, return_counts=True)
         check_memory(32 * _JUDGED_USERS * len(self.sizes), f"a discriminator of {len(self.sizes):,} user groups")
         self.layers = perceptron([settings.factors, *settings.adversary_widths, len(self.sizes)], _SLOPE).to(device)
-        self.optimiser = Adam(settings.adversary_rate, self.layers.parameters())
+        self.optimiser = Adam(settings.adversary_rate, self.layers.parameters(), _MOMENTUM)
 
     def draw(self, random: np.random.Generator) -> tuple[Array, Array]:
         """Users, and their classes."""
@@ -43,7 +47,8 @@ class Discriminator:
         return self.members[self.starts[classes] + random.integers(self.sizes[classes])], classes
 
     def error(self, vectors: Tensor, classes: Array) -> Tensor:
-        return functional.cross_entropy(self.layers(vectors), torch.as_tensor(classes, device=vectors.device))
+        guesses = self.layers(vectors + _NOISE * torch.randn_like(vectors))
+        return functional.cross_entropy(guesses, torch.as_tensor(classes, device=vectors.device))
 
 
 def _normalised(vectors: Tensor) -> Tensor:
@@ -70,7 +75,7 @@ class CfcNetwork:
         self.users, self.items = (Table(torch.tensor(side, device=device)) for side in (users, items))
         self.filters = {name: perceptron([width, 2 * width, width], _SLOPE).to(device) for name in labels}
         self.discriminators = {name: Discriminator(settings, values, device) for name, values in labels.items()}
-        self.optimiser = Adam(settings.learning_rate, nn.ModuleList(self.filters.values()).parameters())
+        self.optimiser = Adam(settings.learning_rate, nn.ModuleList(self.filters.values()).parameters(), _MOMENTUM)
 
     def filtered(self, embeddings: Tensor, attributes: Sequence[str]) -> Tensor:
         """The mean of the attributes' filters."""
@@ -82,7 +87,7 @@ class CfcNetwork:
     def epoch(self) -> Iterator[Losses]:
         for user_codes, item_codes in self.examples.by_user(self.settings.negatives):
             chosen = [name for name in self.filters if self.examples.random.random() < 0.5]
-            yield self.step(user_codes, item_codes, chosen or list(self.filters))
+            yield self.step(user_codes, item_codes, chosen or self.hidden)
 
     def step(self, user_codes: Codes, item_codes: Codes, attributes: Sequence[str]) -> Losses:
         settings, random = self.settings, self.examples.random

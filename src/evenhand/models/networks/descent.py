@@ -14,7 +14,7 @@ from evenhand.arrays import Array, Codes, Floats, kernel
 from evenhand.limits import check_memory
 from evenhand.neural import as_array
 
-_MEAN_DECAY, _SQUARE_DECAY = 0.9, 0.999
+_SQUARE_DECAY = 0.999
 _EPSILON = 1e-10
 """Below the usual 1e-8, as one row's share of a mean over a large batch is tiny."""
 
@@ -54,9 +54,9 @@ class Table:
 
 
 class Adam:
-    def __init__(self, rate: float, weights: Iterable[Tensor] = ()) -> None:
+    def __init__(self, rate: float, weights: Iterable[Tensor] = (), momentum: float = 0.9) -> None:
         """`weights` are updated whole. Rows of tables are updated when they were gathered since the last step."""
-        self.rate, self.steps = rate, 0
+        self.rate, self.momentum, self.steps = rate, momentum, 0
         self._whole = [(weight, torch.zeros_like(weight), torch.zeros_like(weight)) for weight in weights]
         self._gathered: list[tuple[Table, Tensor, Tensor]] = []
 
@@ -93,9 +93,9 @@ class Adam:
 
     def _update(self, weight: Tensor, mean: Tensor, squares: Tensor, slope: Tensor | None) -> None:
         if slope is not None:
-            mean.lerp_(slope, 1 - _MEAN_DECAY)
+            mean.lerp_(slope, 1 - self.momentum)
             squares.mul_(_SQUARE_DECAY).addcmul_(slope, slope, value=1 - _SQUARE_DECAY)
-            weight.addcdiv_(mean, self._root_mean_square(squares), value=-self.rate / (1 - _MEAN_DECAY**self.steps))
+            weight.addcdiv_(mean, self._root_mean_square(squares), value=-self.rate / (1 - self.momentum**self.steps))
 
 
 @kernel

@@ -19,8 +19,6 @@ from evenhand.ranking.scorers import FactorScorer
 if TYPE_CHECKING:
     from evenhand.models.fultr import FULTR
 
-_REMEMBERED_QUERIES = 1000
-
 
 def disparities(groups: Codes, merit: Array, exposure: Array, n_groups: int) -> Doubles:
     """For each group, the mean over queries of (the others' merit × its exposure − its merit × theirs).
@@ -48,7 +46,7 @@ class FultrNetwork:
     def __init__(self, settings: "FULTR", data: Dataset, start: FactorScorer, device: torch.device) -> None:
         self.settings, self.examples = settings, Examples(data, settings)
         self.users, self.items = (Table(torch.tensor(side, device=device)) for side in start.vectors)
-        self.groups, self.disparity = data.item_groups.labels, np.zeros(len(data.item_groups))
+        self.groups, self.n_groups = data.item_groups.labels, len(data.item_groups)
         ranks = np.arange(1, settings.positives + settings.negatives + 1)
         # Lower ranks hold random items that no real list would show. Counted, they make the tail look over-exposed.
         self.attention = (ranks <= settings.positives) / ranks
@@ -59,15 +57,15 @@ class FultrNetwork:
         for user_codes, item_codes in self.examples.by_user(settings.negatives, settings.positives):
             users, items = self.optimiser.gather(self.users, user_codes), self.optimiser.gather(self.items, item_codes)
             scores = dots(users.vectors, items.vectors, users.places, items.places)
-            slopes, utility = self._reward_slopes(as_array(scores), self.groups[item_codes])
+            slopes, measures = self._reward_slopes(as_array(scores), self.groups[item_codes])
             log_chances = scores.log_softmax(1)
             gain = scores * torch.as_tensor(slopes).to(scores) - settings.entropy * log_chances.exp() * log_chances
             penalty = settings.regularization * (users.penalty() + items.penalty())
             self.optimiser.descend(penalty - gain.sum(1).mean())
-            yield {"dcg": utility, "disparity": np.abs(self.disparity).max()}
+            yield measures
 
-    def _reward_slopes(self, scores: Array, groups: Codes) -> tuple[Doubles, float]:
-        """The disparity comes from rankings of its own, so that its noise and the gradient's are independent."""
+    def _reward_slopes(self, scores: Array, groups: Codes) -> tuple[Doubles, Losses]:
+        """The disparity is this batch's, from rankings of its own. A moving mean lags, and the policy then swings."""
         settings, (n_queries, n) = self.settings, scores.shape
         merit = np.zeros(scores.shape)
         merit[:, : settings.positives] = 1
@@ -76,11 +74,10 @@ class FultrNetwork:
             for samples in (2, settings.samples)
         )
         exposure = policy_gradient(scores, merit, np.zeros(scores.shape), self.attention, first)[1]
-        latest = disparities(groups, merit, exposure, len(self.disparity))
-        self.disparity += (latest - self.disparity) * min(1, n_queries / _REMEMBERED_QUERIES)
-        prices = settings.fairness_weight * exposure_prices(groups, merit, self.disparity)
+        disparity = disparities(groups, merit, exposure, self.n_groups)
+        prices = settings.fairness_weight * exposure_prices(groups, merit, disparity)
         slopes, _, utility = policy_gradient(scores, merit, prices, self.attention, second)
-        return slopes, utility
+        return slopes, {"dcg": utility, "disparity": np.abs(disparity).max()}
 
     def scorer(self) -> FactorScorer:
         return FactorScorer(self.users.array(), self.items.array())
