@@ -45,8 +45,3 @@ def test_changing_an_answer_does_not_change_the_next(base):
     expected = first.to_dicts()
     first[0, "rank"], first[0, "user"] = 99, 99
     assert base.recommend(user).to_dicts() == expected
-
-
-def test_a_key_depends_on_the_id_alone():
-    assert Ids.of(pl.Series([3, 7])).keys[1] == Ids.of(pl.Series(["7", "a"])).keys[0]
-    assert Ids.of(pl.Series(["a"])).keys[0] == 0xAF63DC4C8601EC8C % 2**63  # FNV-1a's published value.

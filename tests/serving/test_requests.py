@@ -14,7 +14,7 @@ from evenhand.data.pairs import no_pairs
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.serving.steps import steps_of
 
-ALONE = ["head-penalty", "magnitude", "noise", "scale", "gen", "dpp", "xquad", "calibrated"]
+ALONE = ["balance", "head-penalty", "magnitude", "noise", "scale", "gen", "dpp", "xquad", "calibrated"]
 
 
 @pytest.fixture(scope="module", params=ALONE)

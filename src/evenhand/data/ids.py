@@ -76,13 +76,6 @@ class Ids:
                 "for example. Check that both use the same ids, spelled the same way."
             )
 
-    @cached_property
-    def keys(self) -> Array:
-        """A 63-bit number for each id that, unlike its code, is the same in any shard, request or later model."""
-        spelled = self.labels.cast(pl.String)
-        ends = np.cumsum(spelled.str.len_bytes().to_numpy(), dtype=np.int64)
-        return _hashed(np.frombuffer(spelled.str.join().item().encode(), np.uint8), ends)
-
     def code(self, value: int | str | None) -> int:
         """Of one id in the labels' own type; −1 for any other value."""
         if type(value) is not self._type:
@@ -133,15 +126,3 @@ def _look_up(values: Array, table: Codes, lowest: int) -> Codes:
     for row, value in enumerate(values):
         codes[row] = table[value - lowest] if lowest <= value <= highest else -1
     return codes
-
-
-@kernel
-def _hashed(text: Array, ends: Array) -> Array:
-    """FNV-1a of each id's bytes."""
-    keys, start = np.empty(len(ends), np.int64), 0
-    for row, end in enumerate(ends):
-        key = np.uint64(0xCBF29CE484222325)
-        for byte in text[start:end]:
-            key = (key ^ np.uint64(byte)) * np.uint64(0x100000001B3)
-        keys[row], start = key & np.uint64(2**63 - 1), end
-    return keys

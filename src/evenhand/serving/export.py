@@ -14,6 +14,7 @@ from evenhand.data.output import atomic_folder, check_folder, write_table
 from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.serving.basis import IndexBasis, user_moments
 from evenhand.serving.steps import steps_of
 
 FILES = tuple(f"{side}_{kind}.parquet" for kind in ("factors", "adjustments") for side in ("user", "item"))
@@ -65,6 +66,9 @@ def _why_no_factors(model: Model) -> str:
 
 def _factor_tables(model: Model, scorer: FactorScorer) -> dict[str, pl.DataFrame]:
     users, items = scorer.vectors
+    if steps_of(model):
+        basis = IndexBasis.of(user_moments(users), items)
+        users, items = basis.users(users), basis.items(items)
     return {
         "user_factors.parquet": _table("user", model.data.users, factors=users),
         "item_factors.parquet": _table("item", model.data.items, factors=items),

@@ -108,8 +108,7 @@ def part_of(adjustment: Adjustment, users: Array | slice, items: Array | slice) 
         item_scale=rows(adjustment.item_scale, items),
         price=rows(adjustment.price, items),
         user_scale=rows(adjustment.user_scale, users),
-        offset=offset
-        and FactorScorer(offset.user_factors[users], offset.item_factors[items]),
+        offset=offset and FactorScorer(offset.user_factors[users], offset.item_factors[items]),
     )
 
 
