@@ -83,10 +83,14 @@ class Judge:
 
     def trial(self, strength: float, lists: Ranked) -> Trial:
         loss, error = self.loss(self.grader.accuracy(lists))
+        return Trial(strength, loss, error, self.bound(loss, error), self.grader.values(lists))
+
+    def bound(self, loss: float, error: float) -> float:
+        """The loss with its safety margin."""
         margin = SAFETY * error
         if self.scene.cold:
             margin += max(loss, 0) * min(1, _POOL_SPREAD / np.sqrt(len(self.scene.request.items)))
-        return Trial(strength, loss, error, float(loss + margin), self.grader.values(lists))
+        return float(loss + margin)
 
 
 def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Trial]) -> tuple[float, list[Trial]]:

@@ -17,6 +17,7 @@ from evenhand.data.pairs import positions
 from evenhand.errors import InputError
 from evenhand.models.cohort import Cohort
 from evenhand.ranking.engine import Ranked, top_k
+from evenhand.ranking.heap import EMPTY, drain, key_of, replace_worst
 from evenhand.repairs.budget import Judge
 from evenhand.repairs.listwise.groups import active_from
 from evenhand.repairs.listwise.policies import Reordering, relevance
@@ -149,16 +150,25 @@ class Lagrangian(Reordering):
 
 @kernel
 def _solve(scores: Floats, by_user: Doubles, by_rank: Doubles, multipliers: Doubles, k: int, places: Codes) -> Doubles:
-    f1 = np.zeros(len(scores))
+    f1, width = np.zeros(len(scores)), places.shape[1]
+    heap, values = np.empty((1, width), np.int64), np.empty(places.shape, np.float32)
+    hit, chosen = np.empty(len(by_rank)), np.zeros(len(by_rank), np.bool_)
     for row in range(len(scores)):
-        size = len(relevance(scores[row], len(by_rank)))
-        hit = by_user[row] * by_rank[:size] / (1 + by_user[row] * by_rank[:size])
-        added = 2 * hit / (k + hit.sum())
-        order = np.arange(size)
-        if multipliers[row] > 0:
-            order = np.argsort(multipliers[row] * added - scores[row, :size], kind="mergesort")
-        order = order[: places.shape[1]]
-        order[:k] = np.sort(order[:k])  # The programme chooses a set, which is shown in score order.
-        places[row, : len(order)] = order
-        f1[row] = added[order[:k]].sum()
+        size, expected = len(relevance(scores[row], len(by_rank))), 0.0
+        for place in range(size):
+            hit[place] = 1 - 1 / (1 + by_user[row] * by_rank[place])
+            expected += hit[place]
+        heap[:], per_hit = EMPTY, 2 / (k + expected)
+        for place in range(size):
+            key = key_of(scores[row, place] - multipliers[row] * per_hit * hit[place], place)
+            if key > heap[0, 0]:
+                replace_worst(heap, 0, width, key)
+        drain(heap, places[row : row + 1], values[row : row + 1])
+        for place in places[row, : min(k, size)]:
+            chosen[place] = True
+        rank = 0
+        for place in range(size):  # The programme chooses a set, which is shown in score order.
+            if chosen[place]:
+                places[row, rank], chosen[place], rank = place, False, rank + 1
+                f1[row] += per_hit * hit[place]
     return f1

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, kernel
+from evenhand.arrays import Array, Codes, Floats, inner_kernel, kernel
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.ranking.engine import Ranked
@@ -96,7 +96,7 @@ def _pick(job: tuple[Codes, Floats, int, float, bool], pairs: tuple[Array, ...],
         _tally(items[row][places[row, :steps]], indptr, groups, listed, -1)
 
 
-@kernel
+@inner_kernel
 def _tally(items: Array, indptr: Array, groups: Array, counts: Array, change: int) -> None:
     for item in items:
         for member in range(indptr[item], indptr[item + 1]):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, kernel
+from evenhand.arrays import Array, Codes, Floats, inner_kernel
 from evenhand.data.pairs import column_counts, position, row_codes
 from evenhand.progress import track
 from evenhand.ranking.engine import Ranked, Request, top_k
@@ -87,7 +87,7 @@ def _listed_pairs(scorer: Scorer, request: Request) -> csr_array | None:
     return request.candidates
 
 
-@kernel
+@inner_kernel
 def best_with_bonus(
     menu: Any, row: int, providers: Codes, bonus: Floats, items: Codes, values: Floats, heap: Array, base: Floats
 ) -> None:
@@ -112,7 +112,7 @@ def best_with_bonus(
     drain(heap, items[row : row + 1], values[row : row + 1])
 
 
-@kernel
+@inner_kernel
 def _any_reaches(scores: Floats, bonus: Floats, start: int, worst: np.float32) -> bool:
     """Without a branch, so that it compiles to SIMD."""
     reached = False

@@ -15,7 +15,7 @@ from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.progress import track
-from evenhand.repairs.budget import SAFETY, Judge
+from evenhand.repairs.budget import Judge
 from evenhand.repairs.repair import Repair
 from evenhand.studies.comparing.journal import Journal, digest
 from evenhand.studies.protocol import Protocol
@@ -145,7 +145,7 @@ def _validated(model: Model, entrant: Entrant, reference: Entrant) -> dict[str, 
     lists = model.rank(judge.request)
     codes = model.data.users.codes(reference.model.data.users.labels)
     loss, error = reference.judge.loss(np.where(codes >= 0, judge.grader.accuracy(lists)[codes], 0))
-    return {"loss": loss, "bound": loss + SAFETY * error, "metrics": judge.grader.values(lists)}
+    return {"loss": loss, "bound": reference.judge.bound(loss, error), "metrics": judge.grader.values(lists)}
 
 
 def _tested(audit: Audit, reference: Audit) -> dict[str, Any]:
