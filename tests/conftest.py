@@ -7,14 +7,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import evenhand as eh
-from evenhand import arrays
+from evenhand import compiler
 from evenhand.cli import main
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
-arrays.first_compile.said = True  # So that tests see the same notes whether or not the kernels are on disk.
+compiler.first_compile.said = True  # So that tests see the same notes whether or not the kernels are on disk.
 
 
 @pytest.fixture(scope="session")

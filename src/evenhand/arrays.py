@@ -1,13 +1,11 @@
 """Names for the array types that pass between modules, and the decorator that compiles kernels."""
 
-import logging
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, update_wrapper
+from inspect import unwrap
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core import event
 from numpy.typing import NDArray
 
 Codes: TypeAlias = NDArray[np.int32]
@@ -20,38 +18,44 @@ Array: TypeAlias = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _FirstCompile(event.Listener):  # type: ignore[misc]
-    """Says once that the wait is Numba's. Loading a kernel from disk raises no event."""
+class _Kernel:
+    """Imports Numba when first used, so that a job with no kernel, such as an audit, starts a second sooner."""
 
-    said = False
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._function, self._options = function, options
+        update_wrapper(self, function)
 
-    def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("evenhand."):
-            self.said = True
-            logging.getLogger("evenhand").warning("Compiling for this machine. It takes some seconds, and is kept.")
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._compiled(*arguments, **named)
 
-    def on_end(self, _: Any) -> None:
-        pass
+    def __reduce__(self) -> str:
+        return self._function.__name__
 
+    @property
+    def _numba_type_(self) -> Any:
+        """How Numba learns, in another kernel, that it can call this one."""
+        return self._compiled._numba_type_
 
-first_compile = _FirstCompile()
-event.register("numba:compile", first_compile)
-_compiled = partial(numba.njit, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    @cached_property
+    def _compiled(self) -> Any:
+        from evenhand.compiler import compiled
+
+        return compiled(self._function, **self._options)
 
 
 def kernel(function: _Function) -> _Function:
     """Compile on first use, keep the result on disk, and release the GIL while it runs."""
-    return cast(_Function, _compiled()(function))
+    return cast(_Function, _Kernel(function))
 
 
 def inner_kernel(function: _Function) -> _Function:
     """A `kernel` for inner loops. It can make no array, and so counts no references to those that it is given."""
-    return cast(_Function, _compiled(_nrt=False)(function))
+    return cast(_Function, _Kernel(function, _nrt=False))
 
 
 def summing_kernel(function: _Function) -> _Function:
     """A `kernel` whose floating-point sums may be reordered, which lets them use SIMD."""
-    return cast(_Function, _compiled(fastmath={"reassoc", "contract", "nsz"})(function))
+    return cast(_Function, _Kernel(function, fastmath={"reassoc", "contract", "nsz"}))
 
 
 @kernel
@@ -64,6 +68,12 @@ def scramble(seed: int, first: int, second: int) -> np.uint64:
         bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         bits = bits ^ (bits >> np.uint64(31))
     return bits
+
+
+def scrambled(seed: int, first: Array, second: Array | int) -> NDArray[np.uint64]:
+    """`scramble` of whole arrays, by NumPy."""
+    with np.errstate(over="ignore"):
+        return np.asarray(unwrap(scramble)(seed, first, second))
 
 
 @kernel

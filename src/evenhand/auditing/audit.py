@@ -35,13 +35,14 @@ def audit(
     item_group: str | None = None,
     require: str | Sequence[str] = (),
     mdg_shares: Sequence[float] = (),
+    intervals: bool = True,
     references: bool = True,
 ) -> Audit:
     """Measure the accuracy and fairness of `lists` (`user, item` and `rank` or `score`), with 95% intervals.
 
     `exclude`, `pool` and `candidates` say what the lists were allowed to hold. The groups are columns of the `users`
     and `items` tables, or else the top 5% by training count and the rest. `mdg_shares` adds MDG ends beyond the
-    standard three, and `references=False` leaves out the Optimal and Random rankers.
+    standard three. `intervals=False` and `references=False` (the Optimal and Random rankers) leave those out.
     """
     requirements = check_options(require, mdg_shares)
     listed, tested = read_lists(lists), read_pairs(test, what="the test data")
@@ -69,7 +70,7 @@ def audit(
         candidates=None if candidates is None else data.known_pairs(candidates, "the candidates"),
     )
     matrix = list_matrix(listed, data.users, data.items, grader.request.k)
-    result = grader.audit(matrix, references=references, mdg_shares=mdg_shares)
+    result = grader.audit(matrix, intervals=intervals, references=references, mdg_shares=mdg_shares)
     _require_matching_ids(result, grader, listed, tested, pooled)
     inputs = table_names(
         lists=lists, train=train, test=test, pool=pool, candidates=candidates, users=users, items=items

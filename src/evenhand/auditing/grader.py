@@ -18,7 +18,6 @@ from evenhand.data.pairs import keep_pairs, no_pairs, union
 from evenhand.data.sampling import fill_at_random
 from evenhand.ranking.engine import Ranked, Request, check_k, top_k
 from evenhand.ranking.scorers import Scorer
-from evenhand.threads import in_parallel
 
 REFERENCES = ("optimal", "random")
 
@@ -100,17 +99,19 @@ class Grader:
         """Every metric, without intervals."""
         return point_values(self.sums(lists), self.catalogue)
 
-    def audit(self, lists: Ranked | Codes, *, references: bool = True, mdg_shares: Sequence[float] = ()) -> Audit:
+    def audit(
+        self,
+        lists: Ranked | Codes,
+        *,
+        intervals: bool = True,
+        references: bool = True,
+        mdg_shares: Sequence[float] = (),
+    ) -> Audit:
         """Every metric with its interval, the groups' tables and the reference rankers."""
+        sums = self.sums(lists, self.catalogue.folds if intervals else 1)
         rankers = REFERENCES if references else ()
-
-        def sums_of(ranker: str | None) -> Sums:
-            if ranker is None:
-                return self.sums(lists, self.catalogue.folds)
-            return self.sums(reference_lists(ranker, self.shard, self.catalogue))
-
-        sums, *theirs = in_parallel(sums_of, [None, *rankers], "Auditing")
-        return self.summary(sums, dict(zip(rankers, theirs, strict=True)), self.shard.groups.names, mdg_shares)
+        theirs = {ranker: self.sums(reference_lists(ranker, self.shard, self.catalogue)) for ranker in rankers}
+        return self.summary(sums, theirs, self.shard.groups.names, mdg_shares)
 
     def summary(
         self, sums: Sums, references: dict[str, Sums], user_groups: Sequence[str], mdg_shares: Sequence[float]

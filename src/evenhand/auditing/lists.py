@@ -5,55 +5,49 @@ import logging
 import numpy as np
 import polars as pl
 
-from evenhand.arrays import Array, Codes, kernel
+from evenhand.arrays import Array, Codes
 from evenhand.data.ids import Ids
+from evenhand.data.pairs import pair_keys
 from evenhand.errors import InputError
+from evenhand.limits import check_memory
 
 
 def list_matrix(lists: pl.DataFrame, users: Ids, items: Ids, depth: int) -> Codes:
     """Each user's first `depth` items, by rank or else by falling score with ties to the lower id; then −1."""
     by_rank = "rank" in lists.columns
-    keys = lists["rank"].cast(pl.Float64) if by_rank else -lists["score"].cast(pl.Float64)
-    coded = users.codes(lists["user"]), items.codes(lists["item"])
-    matrix, repeated, tied = _arrange(*coded, keys.to_numpy(), len(users), len(items), depth)
-    if repeated >= 0:
-        user, item = lists["user"][repeated], lists["item"][repeated]
-        raise InputError(f"The list of user {user!r} holds item {item!r} twice.")
-    if by_rank and tied >= 0:
-        user, rank = lists["user"][tied], lists["rank"][tied]
+    keys = lists["rank"].to_numpy() if by_rank else 0.0 - lists["score"].cast(pl.Float64).to_numpy()
+    owners, listed = users.codes(lists["user"]), items.codes(lists["item"])
+    _refuse_repeats(owners, listed, users, items)
+    if not _in_order(owners, keys, listed):
+        rows = pl.DataFrame({"user": owners, "key": keys, "item": listed})
+        order = rows.select(pl.arg_sort_by(rows.columns)).to_series().to_numpy()
+        owners, keys, listed = owners[order], keys[order], listed[order]
+    follows = owners[1:] == owners[:-1]
+    if by_rank and len(tied := np.flatnonzero(follows & (keys[1:] == keys[:-1]))):
+        user, rank = users.take(owners[tied[:1]])[0], keys[tied[0]]
         raise InputError(f"The list of user {user!r} has two items at rank {rank}. Give each user one list.")
-    places = np.arange(1, matrix.shape[1] + 1)
-    if by_rank and keys.filter(keys <= len(places)).sum() != (matrix >= 0).sum(axis=0) @ places:
+    starts = np.flatnonzero(np.r_[True, ~follows]).astype(np.int32)
+    places = np.arange(len(owners), dtype=np.int32) - np.repeat(starts, np.diff(starts, append=len(owners)))
+    if places.max() >= depth:
+        owners, keys, listed, places = (column[places < depth] for column in (owners, keys, listed, places))
+    if by_rank and (keys != places + 1).any():
         logging.getLogger("evenhand").warning("Some lists skip ranks. Their items move up to fill the gaps.")
+    check_memory(16 * len(users) * int(places.max()), f"auditing {len(users):,} lists at a depth of {depth:,}")
+    matrix = np.full((len(users), places.max() + 1), -1, np.int32)
+    matrix[owners, places] = listed
     return matrix
 
 
-@kernel
-def _arrange(users: Codes, items: Codes, keys: Array, n_users: int, n_items: int, depth: int) -> tuple[Codes, int, int]:
-    """The matrix, a row that repeats an item of its list, and a row that ties another (−1 for none)."""
-    ends = np.zeros(n_users + 1, np.int64)
-    for user in users:
-        ends[user + 1] += 1
-    matrix = np.full((n_users, max(1, min(depth, ends.max()))), -1, np.int32)
-    ends, rows = np.cumsum(ends), np.empty(len(users), np.int32)
-    for row, user in enumerate(users):
-        rows[ends[user]] = row
-        ends[user] += 1
-    last_user, tied, start = np.full(n_items, -1, np.int32), -1, 0
-    for user in range(n_users):
-        stop, in_order = ends[user], True
-        for place in range(start, stop):
-            if last_user[items[rows[place]]] == user:
-                return matrix, rows[place], tied
-            last_user[items[rows[place]]] = user
-            in_order &= place == start or keys[rows[place - 1]] < keys[rows[place]]
-        if not in_order:
-            by_item = rows[start:stop][np.argsort(items[rows[start:stop]], kind="mergesort")]
-            rows[start:stop] = by_item[np.argsort(keys[by_item], kind="mergesort")]
-            for place in range(start + 1, stop):
-                if keys[rows[place - 1]] == keys[rows[place]]:
-                    tied = rows[place]
-        for place in range(min(stop - start, depth)):
-            matrix[user, place] = items[rows[start + place]]
-        start = stop
-    return matrix, -1, tied
+def _refuse_repeats(owners: Codes, listed: Codes, users: Ids, items: Ids) -> None:
+    pairs = pair_keys(owners, listed)
+    pairs.sort()
+    if len(twice := pairs[1:][pairs[1:] == pairs[:-1]][:1]):
+        user, item = users.take(twice >> 32)[0], items.take(twice & 0xFFFFFFFF)[0]
+        raise InputError(f"The list of user {user!r} holds item {item!r} twice.")
+
+
+def _in_order(owners: Codes, keys: Array, listed: Codes) -> bool:
+    """Whether each user's rows are together and best first, as most systems write them."""
+    ends = owners[1:] != owners[:-1]
+    rising = (keys[1:] > keys[:-1]) | ((keys[1:] == keys[:-1]) & (listed[1:] > listed[:-1]))
+    return bool((ends | rising).all() and np.bincount(np.r_[owners[0], owners[1:][ends]]).max() == 1)

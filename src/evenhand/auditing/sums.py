@@ -1,15 +1,18 @@
 """From lists to sums that add across shards of users. Every metric is a function of these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Mask, kernel, scramble
+from evenhand.arrays import Array, Codes, Doubles, Mask, scrambled
 from evenhand.data.groups import Groups, most_popular, popularity_bands
-from evenhand.data.pairs import position
+from evenhand.data.pairs import row_codes, values_at
+from evenhand.limits import check_memory
+from evenhand.threads import in_parallel, spans
 
 USER_COLUMNS = (
     *("precision", "recall", "hit_rate", "ndcg", "graded"),
@@ -17,6 +20,7 @@ USER_COLUMNS = (
 )
 """The last axis of `Sums.users`. `unlisted` counts graded users without a list."""
 ACCURACY = USER_COLUMNS[:4]
+_USERS_AT_ONCE = 1 << 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,147 +98,117 @@ class Sums:
 
 
 def tally(lists: Codes, shard: Shard, catalogue: Catalogue, folds: int) -> Sums:
-    """`lists` has a row for each user of the shard, best first, and ends in −1 where a list is short."""
-    train, seen, test, members = shard.train, shard.seen, shard.test, shard.groups.members
-    buckets, k = buckets_of(shard.keys, folds), catalogue.k
-    shape = folds, len(catalogue.counts)
-    ranks = _ranks(lists, test.indptr, test.indices)
-    slots, tests, hits = (np.zeros(shape, np.int32) for _ in range(3))
-    gains, users = np.zeros(shape), np.zeros((folds, len(shard.groups) + 1, len(USER_COLUMNS)))
-    _add_users(
-        (lists, k, buckets, catalogue.bands, _accuracy(ranks, test.indptr, k)),
-        (train.indptr, train.indices, seen.indptr, seen.indices, test.indptr, test.indices),
-        (members.indptr, members.indices, users, slots),
-    )
-    _add_tests(ranks, test.indptr, test.indices, buckets, k, catalogue.mdg_depth, tests, hits, gains)
-    if shard.candidates is None:
+    """`lists` has a row for each user of the shard, best first, and ends in −1 where a list is short.
+
+    This is NumPy and no kernel, so that an audit on a fresh machine, as in CI, has nothing to compile.
+    """
+    buckets, test, k = buckets_of(shard.keys, folds), shard.test, catalogue.k
+    shape, cells = (folds, len(catalogue.counts)), folds * (len(shard.groups) + 1)
+    check_memory(32 * folds * shape[1] + 24 * cells * len(USER_COLUMNS), "auditing so many items and user groups")
+
+    def of_batch(users: slice) -> tuple[Doubles, Codes]:
+        ranks = _ranks(lists[users], test[users])
+        rows = _user_rows(lists[users, :k], ranks, shard, users, catalogue)
+        return _by_user_group(rows, buckets[users], shard.groups.members[users], folds), ranks
+
+    batches = spans(len(lists), max(_USERS_AT_ONCE, cells)) or [slice(0, 0)]
+    tables, ranks_by_batch = zip(*in_parallel(of_batch, batches, "Auditing"), strict=True)
+    users, ranks = reduce(np.add, tables), np.concatenate(ranks_by_batch)
+
+    def offered() -> Array:
+        if shard.candidates is not None:
+            return _by_item(shard.candidates, buckets, folds)
         listed = users[:, -1, USER_COLUMNS.index("listed"), None].astype(np.int32)
-        offered = listed - _count_pairs(seen.indptr, seen.indices, buckets, lists[:, 0] >= 0, shape)
-    else:
-        everyone = np.ones(len(lists), np.bool_)
-        offered = _count_pairs(shard.candidates.indptr, shard.candidates.indices, buckets, everyone, shape)
-    return Sums(users, slots, offered, tests, hits, gains)
+        of_listed = np.repeat((lists[:, 0] >= 0).astype(np.int32), np.diff(shard.seen.indptr))
+        return np.asarray(listed - _by_item(shard.seen, buckets, folds, of_listed))
+
+    item_tables: list[Callable[[], Array]] = [
+        lambda: _by_item(_as_pairs(lists[:, :k], shape[1]), buckets, folds),
+        offered,
+        lambda: _by_item(test, buckets, folds),
+        lambda: _by_item(test, buckets, folds, ((ranks > 0) & (ranks <= k)).astype(np.int32)),
+        lambda: _by_item(test, buckets, folds, _discounts(ranks, catalogue.mdg_depth)),
+    ]
+    if len(batches) == 1:
+        return Sums(users, *(table() for table in item_tables))
+    return Sums(users, *in_parallel(lambda table: table(), item_tables, "Auditing"))
 
 
 def user_accuracy(lists: Codes, test: csr_array, k: int) -> Doubles:
     """[user, `ACCURACY`]. All zero for a user with no test item."""
-    return _accuracy(_ranks(lists, test.indptr, test.indices), test.indptr, k)
+    return np.column_stack(_accuracy(_ranks(lists, test), test, k))
 
 
-@kernel
-def discount(rank: int) -> float:
-    return 1 / np.log2(1.0 + rank)  # type: ignore[no-any-return]
-
-
-@kernel
-def divergence(first: Doubles, second: Doubles) -> float:
-    """Jensen-Shannon divergence, in bits, between two sets of counts."""
-    total, first_sum, second_sum = 0.0, first.sum(), second.sum()
-    for band in range(len(first)):
-        shares = first[band] / first_sum, second[band] / second_sum
-        for share in shares:
-            if share > 0:
-                total += share * np.log2(2 * share / (shares[0] + shares[1])) / 2
-    return max(total, 0.0)
-
-
-@kernel
 def buckets_of(keys: Array, folds: int) -> Codes:
-    buckets = np.empty(len(keys), np.int32)
-    for user, key in enumerate(keys):
-        buckets[user] = scramble(0, key, 0) % np.uint64(folds)
-    return buckets
+    return (scrambled(0, keys, 0) % np.uint64(folds)).astype(np.int32)
 
 
-@kernel
-def _ranks(lists: Codes, indptr: Array, tested: Array) -> Codes:
+def _as_pairs(lists: Codes, n_items: int) -> csr_array:
+    """The rank of each listed pair, with the columns in the lists' order."""
+    filled = lists >= 0
+    ranks = np.tile(np.arange(1, lists.shape[1] + 1, dtype=np.int32), len(lists))
+    ends = np.cumsum(np.r_[0, filled.sum(axis=1)], dtype=np.int32)
+    pairs = (ranks, lists.ravel()) if ends[-1] == lists.size else (ranks[filled.ravel()], lists[filled])
+    return csr_array((*pairs, ends), shape=(len(lists), n_items))
+
+
+def _ranks(lists: Codes, test: csr_array) -> Codes:
     """The rank of each test pair in its user's list, or 0."""
-    ranks = np.zeros(len(tested), np.int32)
-    for user in range(len(lists)):
-        if indptr[user] < indptr[user + 1]:
-            for place in range(lists.shape[1]):
-                pair = position(indptr, tested, user, lists[user, place])
-                if pair >= 0:
-                    ranks[pair] = place + 1
-    return ranks
+    return values_at(_as_pairs(lists, test.shape[1]), row_codes(test), test.indices)
 
 
-@kernel
-def _accuracy(ranks: Codes, indptr: Array, k: int) -> Doubles:
-    accuracy = np.zeros((len(indptr) - 1, 4))
-    for user in range(len(accuracy)):
-        hits, gain, n_tests = 0, 0.0, indptr[user + 1] - indptr[user]
-        for pair in range(indptr[user], indptr[user + 1]):
-            if 0 < ranks[pair] <= k:
-                hits, gain = hits + 1, gain + discount(ranks[pair])
-        if hits:
-            best = 0.0
-            for rank in range(1, min(k, n_tests) + 1):
-                best += discount(rank)
-            accuracy[user] = hits / k, hits / n_tests, 1.0, gain / best
-    return accuracy
+def _discounts(ranks: Array, depth: int) -> Doubles:
+    """1 / log2(1 + rank), and 0 for no rank or one past `depth`."""
+    return np.r_[0, 1 / np.log2(np.arange(depth) + 2), 0].take(ranks, mode="clip")  # type: ignore[no-any-return]
 
 
-@kernel
-def _add_users(
-    ranking: tuple[Codes, int, Codes, Codes, Doubles], pairs: tuple[Array, ...], tables: tuple[Array, ...]
-) -> None:
-    lists, k, buckets, bands, accuracy = ranking
-    train_indptr, trained, seen_indptr, seen, test_indptr, tested = pairs
-    group_indptr, groups, users, slots = tables
-    row, history_mix, list_mix = np.empty(users.shape[2]), np.empty(3), np.empty(3)
-    for user, bucket in enumerate(buckets):
-        history_mix[:], list_mix[:] = 0, 0
-        seen_slots = seen_tests = 0
-        for place in range(min(k, lists.shape[1])):
-            item = lists[user, place]
-            if item >= 0:
-                slots[bucket, item] += 1
-                list_mix[bands[item]] += 1
-                seen_slots += position(seen_indptr, seen, user, item) >= 0
-        for pair in range(train_indptr[user], train_indptr[user + 1]):
-            history_mix[bands[trained[pair]]] += 1
-        for pair in range(test_indptr[user], test_indptr[user + 1]):
-            seen_tests += position(seen_indptr, seen, user, tested[pair]) >= 0
-        graded, listed = test_indptr[user] < test_indptr[user + 1], lists[user, 0] >= 0
-        with_upd = listed and train_indptr[user] < train_indptr[user + 1]
-        for column in range(4):
-            row[column] = accuracy[user, column]
-        row[4], row[5], row[6], row[7] = graded, 1, listed, graded and not listed
-        row[8], row[9] = divergence(history_mix, list_mix) if with_upd else 0, with_upd
-        row[10], row[11] = seen_slots, seen_tests
-        for membership in range(group_indptr[user], group_indptr[user + 1] + 1):
-            group = groups[membership] if membership < group_indptr[user + 1] else users.shape[1] - 1
-            for column in range(len(row)):
-                users[bucket, group, column] += row[column]
+def _accuracy(ranks: Codes, test: csr_array, k: int) -> list[Array]:
+    testers, n_tests, discounts = row_codes(test), np.maximum(np.diff(test.indptr), 1), _discounts(ranks, k)
+    hits, gains = (np.bincount(testers, amounts, test.shape[0]) for amounts in (discounts > 0, discounts))
+    best = np.cumsum(_discounts(np.arange(k + 1), k)).take(n_tests, mode="clip")
+    return [hits / k, hits / n_tests, hits > 0, gains / best]
 
 
-@kernel
-def _add_tests(
-    ranks: Codes,
-    indptr: Array,
-    tested: Array,
-    buckets: Codes,
-    k: int,
-    mdg_depth: int,
-    tests: Array,
-    hits: Array,
-    gains: Doubles,
-) -> None:
-    for user, bucket in enumerate(buckets):
-        for pair in range(indptr[user], indptr[user + 1]):
-            tests[bucket, tested[pair]] += 1
-            if 0 < ranks[pair] <= k:
-                hits[bucket, tested[pair]] += 1
-            if 0 < ranks[pair] <= mdg_depth:
-                gains[bucket, tested[pair]] += discount(ranks[pair])
+def _user_rows(lists: Codes, ranks: Codes, shard: Shard, users: slice, catalogue: Catalogue) -> Doubles:
+    """[user, `USER_COLUMNS`]."""
+    train, test, shown = shard.train[users], shard.test[users], _as_pairs(lists, len(catalogue.counts))
+    graded, listed = np.diff(test.indptr) > 0, lists[:, 0] >= 0
+    with_upd = listed & (np.diff(train.indptr) > 0)
+    upd = _divergence(_band_mix(train, catalogue.bands), _band_mix(shown, catalogue.bands)) * with_upd
+    seen_pairs = []
+    for pairs in (shown, test):
+        rows = row_codes(pairs)
+        seen = values_at(shard.seen, rows + users.start, pairs.indices) > 0
+        seen_pairs.append(np.bincount(rows[seen], minlength=len(lists)))
+    standing = graded, np.ones(len(lists)), listed, graded & ~listed
+    return np.array([*_accuracy(ranks, test, catalogue.k), *standing, upd, with_upd, *seen_pairs]).T
 
 
-@kernel
-def _count_pairs(indptr: Array, items: Array, buckets: Codes, counted: Mask, shape: tuple[int, int]) -> Array:
-    counts = np.zeros(shape, np.int32)
-    for user, bucket in enumerate(buckets):
-        if counted[user]:
-            for pair in range(indptr[user], indptr[user + 1]):
-                counts[bucket, items[pair]] += 1
-    return counts
+def _band_mix(pairs: csr_array, bands: Codes) -> Doubles:
+    """[band, user]: the shares of head, mid and tail items."""
+    n = pairs.shape[0]
+    counts = np.bincount(bands.take(pairs.indices) * np.int64(n) + row_codes(pairs), minlength=3 * n)
+    return np.asarray(counts.reshape(3, n) / np.maximum(np.diff(pairs.indptr), 1))
+
+
+def _divergence(first: Doubles, second: Doubles) -> Doubles:
+    """Jensen-Shannon divergence, in bits, between the columns."""
+
+    def entropy(shares: Doubles) -> Doubles:
+        return np.asarray(-(shares * np.log2(np.maximum(shares, 1e-300))).sum(axis=0))
+
+    return np.maximum(entropy((first + second) / 2) - (entropy(first) + entropy(second)) / 2, 0)
+
+
+def _by_user_group(rows: Doubles, buckets: Codes, members: csr_array, folds: int) -> Doubles:
+    users, width = np.r_[row_codes(members), : len(rows)], members.shape[1] + 1
+    cells = buckets[users] * np.int64(width) + np.r_[members.indices, np.full(len(rows), width - 1)]
+    summed = coo_array((np.ones(len(users)), (cells, users)), (folds * width, len(rows))) @ rows
+    return np.asarray(summed).reshape(folds, width, len(USER_COLUMNS))
+
+
+def _by_item(pairs: csr_array, buckets: Codes, folds: int, amounts: Array | None = None) -> Array:
+    """[bucket, item]: the number of pairs, or the sum of their amounts."""
+    amounts = np.ones(pairs.nnz, np.int32) if amounts is None else amounts
+    places = np.repeat(buckets, np.diff(pairs.indptr)), pairs.indices
+    return np.asarray(coo_array((amounts, places), (folds, pairs.shape[1])).toarray())

@@ -8,12 +8,15 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from evenhand.arrays import Array, Codes, kernel
+from evenhand.arrays import Array, Codes
 from evenhand.errors import InputError
 from evenhand.limits import check_limit
 from evenhand.storage import stored
+from evenhand.threads import in_parallel, spans
 
 _WIDEST_TABLE = 1 << 25
+_AT_ONCE = 1 << 16
+"""Rows whose temporary arrays stay in the cache."""
 _HANDFUL = 16
 """So few values that a search for each takes less time than starting a Polars query."""
 
@@ -31,7 +34,7 @@ class Ids:
     @classmethod
     def of(cls, *columns: pl.Series) -> Self:
         """Every id in the columns, in the type of the first where that can hold them all."""
-        parts = [column.unique() for column in columns if len(column)] or [columns[0]]
+        parts = [_distinct(column) for column in columns if len(column)] or [columns[0]]
         if len({part.dtype for part in parts}) > 1:
             text = pl.concat([part.cast(pl.String) for part in parts])
             options = (_as_type(text, dtype) for dtype in (*(part.dtype for part in parts), pl.String()))
@@ -93,13 +96,13 @@ class Ids:
 
     @cached_property
     def _table(self) -> tuple[Codes, int] | None:
-        """For integers in a narrow range: the code of each, and the lowest."""
-        if not self.labels.dtype.is_integer() or self.labels.dtype in (pl.UInt64, pl.Int128, pl.UInt128):
+        """For integers in a narrow range: the code of each and then −1, and the lowest."""
+        if not _fits_int64(self.labels):
             return None
         lowest, width = self.labels[0], self.labels[-1] - self.labels[0] + 1
         if width > min(100 * len(self), max(_WIDEST_TABLE, 2 * len(self))):
             return None
-        table = np.full(width, -1, np.int32)
+        table = np.full(width + 1, -1, np.int32)
         table[self.labels.to_numpy().astype(np.int64) - lowest] = np.arange(len(self))
         return table, lowest
 
@@ -119,10 +122,31 @@ def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     return converted
 
 
-@kernel
+def _fits_int64(values: pl.Series) -> bool:
+    return values.dtype.is_integer() and values.dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
+
+
+def _distinct(column: pl.Series) -> pl.Series:
+    """Many integers in a narrow range are ticked off in a table, which is quicker than hashing them."""
+    if len(column) < _AT_ONCE or not _fits_int64(column) or column.has_nulls():
+        return column.unique()
+    values = column.to_numpy()
+    lowest, highest = int(values.min()), int(values.max())
+    if highest - lowest > 4 * len(values):
+        return column.unique()
+    present = np.zeros(highest - lowest + 1, np.bool_)
+    for rows in spans(len(values), _AT_ONCE):
+        present[np.subtract(values[rows], lowest, dtype=np.int64)] = True
+    return pl.Series(column.name, np.flatnonzero(present) + lowest).cast(column.dtype)
+
+
 def _look_up(values: Array, table: Codes, lowest: int) -> Codes:
     codes = np.empty(len(values), np.int32)
-    highest = lowest + len(table) - 1
-    for row, value in enumerate(values):
-        codes[row] = table[value - lowest] if lowest <= value <= highest else -1
+
+    def look_up(rows: slice) -> None:
+        # Unsigned, a value under the lowest is past the end too.
+        places = np.minimum(np.subtract(values[rows], lowest, dtype=np.int64).view(np.uint64), len(table) - 1)
+        table.take(places.view(np.int64), out=codes[rows], mode="clip")
+
+    in_parallel(look_up, spans(len(values), _AT_ONCE), "Matching ids")
     return codes

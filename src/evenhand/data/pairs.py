@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Mask, kernel
 from evenhand.data.ids import Ids
+from evenhand.threads import spans
 
 
 def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Array | None = None) -> csr_array:
@@ -13,13 +14,24 @@ def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Arra
     if len(users) and min(users.min(), items.min()) < 0:
         known = (users >= 0) & (items >= 0)
         users, items, values = users[known], items[known], None if values is None else values[known]
-    places = users.astype(np.int32, copy=False), items.astype(np.int32, copy=False)
-    matrix = csr_array((np.ones(len(users), np.float32), places), shape=shape)
-    if values is None:
-        matrix.data[:] = 1
-    else:
+    if values is not None:
+        places = users.astype(np.int32, copy=False), items.astype(np.int32, copy=False)
+        matrix = csr_array((np.ones(len(users), np.float32), places), shape=shape)
         matrix.data[:] = csr_array((values.astype(np.float64), places), shape=shape).data / matrix.data
-    return matrix
+        return matrix
+    keys = pair_keys(users, items)
+    keys.sort()
+    if (repeats := keys[1:] == keys[:-1]).any():
+        keys = np.delete(keys, np.flatnonzero(repeats))
+    starts = np.searchsorted(keys, np.arange(shape[0] + 1) << 32).astype(np.int32)
+    return csr_array((np.ones(len(keys), np.float32), keys.astype(np.int32), starts), shape=shape)
+
+
+def pair_keys(users: Array, items: Array) -> Array:
+    """One integer for each pair, which sorts by user and then by item."""
+    keys = np.left_shift(users, 32, dtype=np.int64)
+    keys |= items
+    return keys
 
 
 def code_pairs(pairs: pl.DataFrame, users: Ids, items: Ids, values: str | None = None) -> csr_array:
@@ -78,14 +90,14 @@ def _positions(indptr: Array, indices: Array, users: Codes, items: Codes) -> Arr
     return found
 
 
+def values_at(matrix: csr_array, users: Array, items: Array) -> Array:
+    """Each pair's value, or 0. It needs no kernel, and the columns need not be sorted."""
+    return np.asarray(matrix[users, items]) if len(users) else np.zeros(0, matrix.dtype)
+
+
 def column_counts(matrix: csr_array) -> Array:
     """How many pairs each item has."""
-    return _count(matrix.indices, matrix.shape[1])
-
-
-@kernel
-def _count(codes: Array, length: int) -> Array:
-    counts = np.zeros(length, np.int64)  # np.bincount would first copy the codes to 64 bits.
-    for code in codes:
-        counts[code] += 1
+    counts = np.zeros(matrix.shape[1], np.int64)
+    for pairs in spans(matrix.nnz, max(len(counts), 1 << 20)):  # bincount first copies the codes to 64 bits.
+        counts += np.bincount(matrix.indices[pairs], minlength=len(counts))
     return counts

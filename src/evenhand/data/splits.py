@@ -13,7 +13,7 @@ from evenhand.arrays import Array
 from evenhand.data.dataset import each
 from evenhand.data.ids import Ids
 from evenhand.data.output import atomic_folder, check_folder, write_table
-from evenhand.data.pairs import code_pairs, union
+from evenhand.data.pairs import code_pairs, pair_keys, union
 from evenhand.data.sampling import fill_at_random
 from evenhand.data.sources import Source
 from evenhand.data.tables import read_interactions, read_pairs
@@ -92,7 +92,7 @@ def split(
 def _distinct_pairs(rows: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
     """One row for each pair, in id order, and its item's code."""
     users, items = (Ids.of(rows[side]).codes(rows[side]) for side in ("user", "item"))
-    keyed = rows.with_columns(pair=pl.Series(users.astype(np.int64) << 32 | items)).sort("pair")
+    keyed = rows.with_columns(pair=pl.Series(pair_keys(users, items))).sort("pair")
     if (np.diff(keyed["pair"].to_numpy()) == 0).any():
         order = ["pair", *(name for name in ("timestamp", "rating") if name in rows.columns)]
         keyed = keyed.sort(order, nulls_last=True).filter(pl.col("pair").is_first_distinct())

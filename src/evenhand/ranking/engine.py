@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,7 +15,7 @@ from evenhand.data.pairs import position, row_codes
 from evenhand.errors import InputError
 from evenhand.limits import check_limit, check_memory
 from evenhand.ranking.cuda import accelerated
-from evenhand.ranking.dots import ItemIndex, scan
+from evenhand.ranking.dots import ItemIndex
 from evenhand.ranking.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
 from evenhand.threads import in_parallel, one_blas_thread, spans, worker_count
@@ -121,10 +121,17 @@ def top_k_of_one(scorer: FactorScorer, user: int, seen: Array, k: int) -> tuple[
     )
     heap.fill(EMPTY)
     bounds = np.array((0, len(seen)), seen.dtype)
-    scan(scorer.user_factors[user : user + 1], scorer.item_factors, _FIRST, *scorer.index, bounds, seen, heap)
+    _scan()(scorer.user_factors[user : user + 1], scorer.item_factors, _FIRST, *scorer.index, bounds, seen, heap)
     drain(heap, items, scores)
     length = min(width, len(scorer.item_factors) - len(seen))
     return items[0, :length], scores[0, :length]
+
+
+@cache
+def _scan() -> Callable[..., None]:
+    from evenhand.ranking.scan import scan  # It imports Numba, which an audit does without.
+
+    return scan
 
 
 def _pool_mask(request: Request) -> Array:
@@ -136,7 +143,7 @@ def _pool_mask(request: Request) -> Array:
 
 
 def _from_factors(scorer: FactorScorer, request: Request, index: ItemIndex, users: Codes, heaps: Array) -> None:
-    scan(scorer.user_factors, scorer.item_factors, users, *index, request.seen.indptr, request.seen.indices, heaps)
+    _scan()(scorer.user_factors, scorer.item_factors, users, *index, request.seen.indptr, request.seen.indices, heaps)
 
 
 def _from_pairs(scorer: Scorer, request: Request, pairs: csr_array, pool: Array, users: Codes, heaps: Array) -> None:

@@ -11,8 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-PANEL = 16
-"""Items scored together."""
+from evenhand.ranking.dots import PANEL
 
 _WORD = ir.IntType(32)
 _SUMS = ir.VectorType(_WORD, PANEL)

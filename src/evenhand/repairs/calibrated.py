@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 
 from evenhand.arrays import Array, Codes, Floats, kernel
-from evenhand.auditing.sums import divergence
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import popularity_bands
 from evenhand.ranking.engine import Ranked, Request
@@ -61,6 +60,18 @@ class OwnMix(Reordering):
 
 
 @kernel
+def _divergence(first: Array, second: Array) -> float:
+    """Jensen-Shannon divergence, in bits, between two sets of counts."""
+    total, first_sum, second_sum = 0.0, first.sum(), second.sum()
+    for band in range(len(first)):
+        shares = first[band] / first_sum, second[band] / second_sum
+        for share in shares:
+            if share > 0:
+                total += share * np.log2(2 * share / (shares[0] + shares[1])) / 2
+    return max(total, 0.0)
+
+
+@kernel
 def _pick(items: Codes, scores: Floats, depth: int, weight: float, indptr: Array, liked: Codes, places: Codes) -> None:
     own, listed, width = np.empty(_BANDS), np.empty(_BANDS), items.shape[2]
     for row in range(len(items)):
@@ -81,7 +92,7 @@ def _pick(items: Codes, scores: Floats, depth: int, weight: float, indptr: Array
                 gain = per_score * (scores[row, band, place] - bottom)
                 if indptr[row] < indptr[row + 1]:
                     listed[band] += 1
-                    gain -= weight * divergence(own, listed)
+                    gain -= weight * _divergence(own, listed)
                     listed[band] -= 1
                 key = key_of(scores[row, band, place], items[row, band, place])
                 if gain > best_gain + 1e-12 or (gain > best_gain - 1e-12 and key > best_key):
