@@ -139,6 +139,11 @@ def user_accuracy(lists: Codes, test: csr_array, k: int) -> Doubles:
     return np.column_stack(_accuracy(_ranks(lists, test), test, k))
 
 
+def ndcg_of_ranks(ranks: Codes, test: csr_array, k: int) -> Doubles:
+    """Each user's, from the rank of each test pair."""
+    return _accuracy(ranks, test, k)[ACCURACY.index("ndcg")]
+
+
 def buckets_of(keys: Array, folds: int) -> Codes:
     return (scrambled(0, keys, 0) % np.uint64(folds)).astype(np.int32)
 

@@ -11,11 +11,13 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Doubles, Mask
 from evenhand.auditing.grader import Grader
-from evenhand.data.pairs import keep_pairs, row_codes
+from evenhand.auditing.sums import ndcg_of_ranks
+from evenhand.data.pairs import keep_pairs, row_codes, union
 from evenhand.errors import InputError
 from evenhand.models.model import Trial
 from evenhand.progress import track
-from evenhand.ranking.engine import Ranked, Request, rank
+from evenhand.ranking.engine import Ranked, Request, rank, top_k
+from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.scene import Outcome, Scene
 
 SAFETY = 2.0
@@ -75,15 +77,22 @@ class Judge:
     def loss(self, ndcg: Doubles, among: Mask | None = None) -> tuple[float, float]:
         """The share of the base NDCG that is lost, and its standard error, paired by user."""
         users = self.grader.graded if among is None else self.grader.graded & among
-        before, after = self.base_ndcg[users], ndcg[users]
-        if not before.any():
-            return 0.0, 0.0
-        kept = after.sum() / before.sum()
-        return float(1 - kept), float(np.sqrt(((after - kept * before) ** 2).sum()) / before.sum())
+        return _lost(self.base_ndcg[users], ndcg[users])
 
-    def trial(self, strength: float, lists: Ranked) -> Trial:
-        loss, error = self.loss(self.grader.accuracy(lists))
-        return Trial(strength, loss, error, self.bound(loss, error), self.grader.values(lists))
+    def trial(self, strength: float, outcome: Outcome | None = None, protected: Mask | None = None) -> Trial:
+        """Of the base model where there is no `outcome`. The `protected` users must keep the budget by themselves."""
+        lists = self.base_lists if outcome is None else self.lists(outcome)
+        ndcg = self.grader.accuracy(lists)
+        loss, error = self.loss(ndcg)
+        expected = loss
+        if outcome is not None and outcome.policy is None and not self.scene.cold:
+            expected = max(loss, _lost(self._base_ndcg_later, self._ndcg_later(outcome.scorer))[0])
+        if protected is not None:
+            theirs, their_error = self.loss(ndcg, protected)
+            # A small group's own figure is mostly noise, so it is trusted only as far as groups plausibly differ.
+            plausible = (abs(loss) / 2 + 0.005) ** 2
+            expected += max(theirs - loss, 0) * plausible / (plausible + max(their_error**2 - error**2, 0))
+        return Trial(strength, loss, error, self.bound(expected, error), self.grader.values(lists))
 
     def bound(self, loss: float, error: float) -> float:
         """The loss with its safety margin."""
@@ -91,6 +100,32 @@ class Judge:
         if self.scene.cold:
             margin += max(loss, 0) * min(1, _POOL_SPREAD / np.sqrt(len(self.scene.request.items)))
         return float(loss + margin)
+
+    @cached_property
+    def _base_ndcg_later(self) -> Doubles:
+        return self._ndcg_later(self.scene.model.scorer)
+
+    def _ndcg_later(self, scorer: Scorer) -> Doubles:
+        """NDCG as it will be once the validation items count as seen: each is ranked with the others taken out.
+
+        The places that they free go to the next in line, which in a repaired model are the items that it favours. So
+        the plain loss on validation data is too low, on dense data by as much as half the usual budget.
+        """
+        valid, k = self.grader.shard.test, self.scene.k
+        users = np.flatnonzero(self.grader.graded).astype(np.int32)
+        rivals = top_k(scorer, replace(self.request, k=k, users=users, seen=union(self.request.seen, valid)))
+        rows, scores = row_codes(valid[users]), scorer.pairs(row_codes(valid), valid.indices)
+        ranks = np.where(np.isfinite(scores), 1, k + 1)
+        for items, theirs in zip(rivals.items.T, rivals.scores.T, strict=True):
+            ranks += (theirs[rows] > scores) | ((theirs[rows] == scores) & (items[rows] < valid.indices))
+        return ndcg_of_ranks(ranks.astype(np.int32), valid, k)
+
+
+def _lost(before: Doubles, after: Doubles) -> tuple[float, float]:
+    if not before.any():
+        return 0.0, 0.0
+    kept = after.sum() / before.sum()
+    return float(1 - kept), float(np.sqrt(((after - kept * before) ** 2).sum()) / before.sum())
 
 
 def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Trial]) -> tuple[float, list[Trial]]:
@@ -103,7 +138,7 @@ def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Tri
             "The model has no hit on the validation data, so a share of its accuracy means nothing. "
             "Give more validation data, or choose a --strength."
         )
-    curve = [judge.trial(0.0, judge.base_lists)]
+    curve = [judge.trial(0.0)]
     within, beyond, halvings = 0.0, None, 0
     for _ in track(range(_GRID + _HALVINGS), "Searching within the budget"):
         strength = within + 1 / _GRID if beyond is None else (within + beyond) / 2

@@ -8,11 +8,12 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 from scipy.sparse import csr_array
 
+from evenhand.arrays import Mask
 from evenhand.data.sources import Source
 from evenhand.errors import InputError
 from evenhand.method import Method
 from evenhand.models.model import Model, RepairRecord, Trial
-from evenhand.ranking.engine import Ranked, check_k
+from evenhand.ranking.engine import check_k
 from evenhand.repairs.budget import Judge, strongest_within
 from evenhand.repairs.scene import Dial, Outcome, Scene
 
@@ -78,7 +79,7 @@ class Repair(Method):
 
         def trial(strength: float) -> Trial:
             outcome = dial(strength)
-            point = method.trial(judge, strength, judge.lists(outcome))
+            point = judge.trial(strength, outcome, method.protected(judge))
             if max_loss is None or point.bound <= max_loss:
                 outcomes.clear()  # Only the strongest so far can be chosen.
                 outcomes[strength] = outcome
@@ -89,7 +90,7 @@ class Repair(Method):
             max_loss = DEFAULT_MAX_LOSS if self.max_loss is None else self.max_loss
             strength, curve = strongest_within(max_loss, judge, trial)
         else:
-            curve = [judge.trial(0.0, judge.base_lists), *([trial(strength)] if strength else [])]
+            curve = [judge.trial(0.0), *([trial(strength)] if strength else [])]
         if judge.scene is not scene:
             outcomes.clear()
         return method.apply(scene, strength, max_loss, curve, outcomes.get(strength))
@@ -102,9 +103,9 @@ class Repair(Method):
     def dial(self, scene: Scene) -> Dial:
         """The repair itself. Fairness and loss must rise steadily with the strength, from the base lists at 0."""
 
-    def trial(self, judge: Judge, strength: float, lists: Ranked) -> Trial:
-        """What is held against the budget."""
-        return judge.trial(strength, lists)
+    def protected(self, judge: Judge) -> Mask | None:
+        """Users who must keep the budget by themselves, as well as everyone together."""
+        return None
 
     def apply(
         self,

@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar, Self
 from pydantic import Field
 from scipy.sparse import csr_array
 
+from evenhand.arrays import Mask
 from evenhand.errors import InputError
-from evenhand.models.model import Model, Trial
-from evenhand.ranking.engine import Ranked
+from evenhand.models.model import Model
 from evenhand.repairs.balance.catalogue import TARGET_STRENGTH, CatalogueSolver, Form
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
 from evenhand.repairs.balance.targets import Targets
@@ -107,16 +107,8 @@ class Balance(Repair):
 
         return at
 
-    def trial(self, judge: Judge, strength: float, lists: Ranked) -> Trial:
-        """The worst-served user group must keep the budget too."""
-        trial, group = judge.trial(strength, lists), worst_served(judge)
-        if group is None:
-            return trial
-        loss, error = judge.loss(judge.grader.accuracy(lists), group)
-        # A small group's own figure is mostly noise, so it is trusted only as far as groups plausibly differ.
-        plausible = (abs(trial.loss) / 2 + 0.005) ** 2
-        trust = plausible / (plausible + max(error**2 - trial.error**2, 0))
-        return replace(trial, bound=trial.bound + max(0, trust * (loss - trial.loss)))
+    def protected(self, judge: Judge) -> Mask | None:
+        return worst_served(judge)
 
     @property
     def _form(self) -> Form:
@@ -144,7 +136,7 @@ class Balance(Repair):
         assert valid is not None
         method: Balance = model.recipe.build()
         judge = Judge.of(scene, valid, sample_seed=self.seed)
-        full = method.trial(judge, TARGET_STRENGTH, judge.lists(method.dial(scene)(TARGET_STRENGTH)))
+        full = judge.trial(TARGET_STRENGTH, method.dial(scene)(TARGET_STRENGTH), worst_served(judge))
         solver = self._solver(scene)
         within = scene.scratch.get(("at", record.strength)) or solver.floors.describe(solver.base_slots)
         verdict = "Meeting them" if solver.met else f"At best, {scene.scratch['at', TARGET_STRENGTH]}, which"
