@@ -1,0 +1,162 @@
+"""What `balance` reaches, whether it keeps its budget, and what it costs to fit.
+
+python -m benchmarks.balance catalogue | new-items | budget [SPLITS] | sellers | speed | scale
+"""
+
+import logging
+import sys
+
+import numpy as np
+import polars as pl
+
+import evenhand as eh
+from benchmarks.harness import DATA, peak_gb, print_table, side_by_side, timed, yardstick
+from evenhand.repairs.scene import Scene
+from evenhand.studies.protocol import Protocol
+
+BUDGET = 0.03
+GEN_NDCG = {"heater": 0.5206, "dropoutnet": 0.5175, "deepmusic": 0.5024}
+"""As published."""
+
+
+def curve(fitted, scene, strengths):
+    """The model at each strength, with the settings that `fitted` chose on validation data."""
+    method = fitted.recipe.build()
+    dial = method.dial(scene)
+    return ((strength, method.apply(scene, strength, outcome=dial(strength))) for strength in strengths)
+
+
+def catalogue(*names):
+    rows = []
+    for name in names or ("ml-100k", "ml-1m", "amazon-grocery", "gowalla"):
+        parts, base = yardstick(name)
+        protocol, fitted = Protocol(parts), eh.Balance().fit(base, parts.valid)
+        light = pl.DataFrame(
+            {"user": base.data.users.labels, "light": base.data.user_counts <= np.median(base.data.user_counts)}
+        )
+
+        def measured(model, protocol=protocol, light=light):
+            lists = protocol.lists(model)
+            halves = Protocol(protocol.split, users=light, user_group="light").audit(lists, references=False)
+            audit = protocol.audit(lists, references=False)
+            return audit, next(group.metrics["ndcg"].value for group in halves.user_groups if group.name == "true")
+
+        before, furthest = measured(base), None
+        for strength, model in curve(fitted, Scene(base), fitted.repair.strength + np.arange(1, 30) * 0.015):
+            if (after := measured(model))[0]["ndcg"] < (1 - BUDGET) * before[0]["ndcg"]:
+                break
+            furthest = f"read off the curve ({strength:.2f})", after
+        chosen = f"default budget ({fitted.repair.strength:.2f})", measured(fitted)
+        for label, (audit, of_light) in filter(None, [("base", before), chosen, furthest]):
+            changes = f"{audit['ndcg'] / before[0]['ndcg'] - 1:+.1%}", f"{of_light / before[1] - 1:+.1%}"
+            rows.append([name, label, *changes, *(f"{audit[m]:.3f}" for m in ("gini", "reo", "coverage", "ugf_ndcg"))])
+    print_table(["Set", "Strength", "NDCG@10", "Lighter half of users", "Gini", "REO", "Coverage", "NDCG gap"], rows)
+
+
+def new_items():
+    folder, rows = DATA / "ml1m-cold", []
+    parts = eh.Split.read(folder)
+    deep, shallow = Protocol(parts, k=30, mdg_depth=100), Protocol(parts, k=30, mdg_depth=30)
+    for name, least_ndcg in GEN_NDCG.items():
+        factors = {f"{side}_factors": folder / name / f"{side}_factors.parquet" for side in ("user", "item")}
+        base = eh.import_model(train=parts.train, **factors)
+        fitted = eh.Balance().fit(base, parts.valid, pool=deep.pool, k=30, mdg_depth=100)
+        models = {"base": base, f"default budget ({fitted.repair.strength:.2f})": fitted}
+        within = [
+            (strength, model)
+            for strength, model in curve(fitted, deep.scene(base), np.arange(0.5, 0.81, 0.05))
+            if deep.audit(deep.lists(model), references=False)["ndcg"] >= least_ndcg
+        ]
+        models |= {f"at Gen's NDCG ({strength:.2f})": model for strength, model in within[-1:]}
+        for label, model in models.items():
+            at_100, at_30 = (protocol.audit(deep.lists(model), references=False) for protocol in (deep, shallow))
+            values = at_100["ndcg"], at_100["mdg_min10"], at_100["mdg_min20"], at_30["mdg_min20"]
+            rows.append([name, label, *(f"{value:.4f}" for value in values)])
+    print_table(["Base", "Strength", "NDCG@30", "MDG-min10%", "MDG-min20%", "MDG-min20% at depth 30"], rows)
+
+
+def budget(splits="20", *names):
+    rows = []
+    for name in names or ("ml-100k", "ml-1m", "amazon-grocery"):
+        log = pl.concat(list(vars(eh.Split.read(DATA / "yardstick" / name)).values()))
+        runs, als = [], eh.ALS()
+        for seed in range(1, 1 + int(splits)):
+            protocol = Protocol(eh.split(log, seed=seed))
+            base = als.fit(protocol.split.train, protocol.split.valid)
+            als = base.recipe.build()  # Searched on the first split alone, to save time.
+            fair = eh.Balance(max_loss=BUDGET, seed=seed).fit(base, protocol.split.valid)
+            before, after = (protocol.audit(protocol.lists(model), references=False) for model in (base, fair))
+            worst = int(np.argmin([group.metrics["ndcg"].value for group in before.user_groups]))
+            of_worst = [audit.user_groups[worst].metrics["ndcg"].value for audit in (before, after)]
+            evenness = (1 - after["gini"]) / (1 - before["gini"])
+            changes = (after[metric] - before[metric] for metric in ("reo", "ugf_ndcg"))
+            runs.append([1 - after["ndcg"] / before["ndcg"], 1 - of_worst[1] / of_worst[0], evenness, *changes])
+            print(name, seed, f"{fair.repair.strength:.3f}", *np.round(runs[-1], 4), file=sys.stderr)
+        loss, worst_loss, evenness, reo, gap = np.array(runs).T
+        held = (f"{(losses <= BUDGET).sum()} of {splits}" for losses in (loss, worst_loss))
+        doubled = f"{np.median(evenness):.2f} (least {evenness.min():.2f})"
+        rows.append([name, *held, f"{np.median(loss):.1%}", doubled, f"{(reo < 0).sum()}", f"{np.median(gap):+.4f}"])
+    headers = ["Within 3%", "Worst-served group within 3%", "Median loss", "1 − Gini, times", "REO fell", "NDCG gap"]
+    print_table(["Set", *headers], rows)
+
+
+def sellers():
+    folder = DATA / "amazon-beauty"
+    protocol = Protocol.read(folder / "interactions.parquet", items=folder / "items.parquet", item_group="brand")
+    base = eh.ALS().learn(protocol.dataset(), protocol.validation(protocol.dataset()))
+    rows, before = [], protocol.audit(protocol.lists(base), references=False)
+    for settings in ({"strength": 0}, {"min_group_slots": 10}, {"min_group_share": 0.3}, {"max_head_share": 0.4}, {}):
+        fair = eh.Balance(**settings).fit(base, protocol.split.valid)
+        audit = protocol.audit(protocol.lists(fair), references=False)
+        slots, items = (np.array([group.facts[fact] for group in audit.item_groups]) for fact in ("slots", "items"))
+        least_share = (slots / items).min() * audit.counts["items"] / audit.counts["slots"]
+        change = f"{audit['ndcg'] / before['ndcg'] - 1:+.1%}"
+        rows.append(
+            [settings or "default", change, slots.min(), f"{least_share:.2f}", audit["head_share"], audit["gini"]]
+        )
+    print_table(
+        ["Settings", "NDCG@10", "Fewest slots of a brand", "Least share of an even part", "Head share", "Gini"], rows
+    )
+
+
+def speed():
+    from implicit.cpu.als import AlternatingLeastSquares
+    from scipy.sparse import csr_matrix
+
+    parts, base = yardstick("gowalla")
+    peer, seen = AlternatingLeastSquares(), csr_matrix(base.data.train)
+    peer.user_factors, peer.item_factors = base.scorer.vectors
+    fair = eh.Balance().fit(base, parts.valid)
+    timings = side_by_side(
+        {
+            "implicit, all users, plain factors": lambda: peer.recommend(np.arange(seen.shape[0]), seen, N=10),
+            "balance, fit with the budget search": lambda: eh.Balance().fit(base, parts.valid),
+            "evenhand, all users, repaired": fair.recommend,
+        },
+        rounds=2,
+    )
+    unit = next(iter(timings.values())).seconds
+    print_table(
+        ["Job", "Seconds", "Passes of implicit"], [[job, t.seconds, t.seconds / unit] for job, t in timings.items()]
+    )
+
+
+def scale():
+    parts = eh.split(eh.marketplace(1_000_000, 100_000, 12_000_000).interactions)
+    base = eh.ALS(factors=32, iterations=3).fit(parts.train)
+    fit = timed(lambda: eh.Balance().fit(base, parts.valid))
+    first, *_ = fit.result.repair.curve
+    chosen = next(trial for trial in fit.result.repair.curve if trial.strength == fit.result.repair.strength)
+    ginis = f"{first.metrics['gini']:.3f} to {chosen.metrics['gini']:.3f}"
+    print_table(
+        ["Model", "Seconds to fit", "Peak GB, training included", "Gini"], [[base, fit.seconds, peak_gb(), ginis]]
+    )
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    jobs = {job.__name__.replace("_", "-"): job for job in (catalogue, new_items, budget, sellers, speed, scale)}
+    if sys.argv[1:2] and sys.argv[1] in jobs:
+        jobs[sys.argv[1]](*sys.argv[2:])
+    else:
+        raise SystemExit(__doc__)
