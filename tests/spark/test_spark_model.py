@@ -1,3 +1,7 @@
+import re
+from pathlib import Path
+
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -30,13 +34,25 @@ def als(train):
 
 
 @pytest.fixture(scope="module")
-def model(ehs, als, train):
-    return ehs.import_model(als, train=train)
+def tiers(market):
+    return market.users.select("user", tier=pl.Series(["a", "b", "A|b", None] * 100))
 
 
 @pytest.fixture(scope="module")
-def single(als, parts):
-    return eh.import_model(train=parts.train, user_factors=local(als.userFactors), item_factors=local(als.itemFactors))
+def model(ehs, als, train, stored, tiers):
+    return ehs.import_model(als, train=train, users=stored(tiers), user_group="tier")
+
+
+@pytest.fixture(scope="module")
+def single(als, parts, tiers):
+    factors = {"user_factors": local(als.userFactors), "item_factors": local(als.itemFactors)}
+    return eh.import_model(train=parts.train, **factors, users=tiers, user_group="tier")
+
+
+@pytest.fixture(scope="module")
+def repaired(model, single, stored, parts):
+    method = eh.Balance(max_loss=0.2, user_weights={"A": 0.7})
+    return model.repair(method, stored(parts.valid)), method.fit(single, parts.valid)
 
 
 def test_the_cluster_has_two_executors_on_loopback(spark, model):
@@ -47,6 +63,44 @@ def test_the_cluster_has_two_executors_on_loopback(spark, model):
 
 def test_lists_from_sparks_als_equal_one_machines(model, single, stored, parts):
     assert_same_lists(model.recommend(exclude=stored(parts.valid)), single.recommend(exclude=parts.valid))
+
+
+def test_balance_equals_one_machines(repaired, stored, parts):
+    ours, theirs = repaired
+    assert ours.item_side.repair.curve == theirs.repair.curve
+    assert ours.item_side.repair.strength == theirs.repair.strength > 0
+    assert_same_lists(ours.recommend(exclude=stored(parts.valid)), theirs.recommend(exclude=parts.valid))
+
+
+def test_the_driver_holds_nothing_of_a_user(repaired):
+    on_driver = repaired[0].item_side
+    assert on_driver.data.shape[0] == on_driver.root.scorer.shape[0] == 0
+    assert len(on_driver.state.user_scale) == len(on_driver.state.offset.user_factors) == 0
+
+
+def test_the_factors_hold_the_repair(repaired):
+    ours, theirs = repaired
+    users, items = (np.array(local(frame).sort(frame.columns[0])["factors"].to_list()) for frame in ours.factors())
+    np.testing.assert_allclose(users @ items.T, theirs.scorer.user_factors @ theirs.scorer.item_factors.T, atol=1e-4)
+
+
+def test_a_fit_on_a_sample_repairs_everyone(model, single, monkeypatch, caplog):
+    monkeypatch.setattr("evenhand.spark.fitting.sample_size", lambda *_: 200)
+    with pytest.raises(eh.InputError, match="min_group_share"):
+        model.repair(eh.Balance(min_group_slots=5))
+    with caplog.at_level("INFO", "evenhand"):
+        lists = local(model.repair(eh.Balance(strength=0.5)).recommend())
+    assert "about 200 of the 400 users" in caplog.text
+    assert lists["user"].n_unique() == 400
+    assert lists["item"].n_unique() > 1.3 * single.recommend()["item"].n_unique()
+
+
+def test_the_guide_runs(spark, tmp_path):
+    guide = (Path(__file__).parents[2] / "docs" / "spark.md").read_text()
+    names = {"spark": spark}
+    blocks = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    exec("\n".join(blocks).replace('"market/', f'"{tmp_path}/'), names)
+    assert names["after"]["gini"] < names["before"]["gini"]
 
 
 def test_some_users_a_pool_and_candidates(model, single, stored, parts):

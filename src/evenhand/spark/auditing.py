@@ -17,16 +17,15 @@ from evenhand.auditing.result import Audit
 from evenhand.auditing.sums import Shard, Sums, buckets_of, tally
 from evenhand.data.groups import POPULARITY_NAMES, Groups
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import code_pairs, pair_matrix, union
-from evenhand.data.tables import read_ids, read_lists, read_side_table
+from evenhand.data.pairs import union
+from evenhand.data.tables import read_ids, read_lists
 from evenhand.errors import InputError
-from evenhand.models.cohort import Cohort
 from evenhand.spark import tables
-from evenhand.spark.census import Census, Items, Place
+from evenhand.spark.census import Census, Place
+from evenhand.spark.items import Items
 from evenhand.spark.shards import Rows, kept, one_table, plain_errors, shards, shared
 from evenhand.spark.tables import SparkSource
 
-_PAIRS = ("train", "test", "exclude", "candidates")
 _Piece = tuple[Codes, Shard]
 
 
@@ -57,29 +56,26 @@ def audit(
         "test": tables.pairs(test, "the test data"),
         "exclude": one_table(excluded) if excluded else None,
         "candidates": None if candidates is None else tables.pairs(candidates, "the candidates"),
-        "users": tables.user_labels(users, user_group),
+        "users": None if users is None and user_group is None else tables.user_labels(users, user_group),
     }
     pooled = [] if pool is None else [read_ids(tables.on_driver(pool, "the pool"), "item")]
     if pooled and pooled[0].is_empty():
         raise InputError("The pool has no items, so there is nothing to audit.")
-    item_table = None if items is None else read_side_table(tables.on_driver(items, "the items table"), "item")
     rows = shards({name: frame for name, frame in given.items() if frame is not None}, ordered=True)
     with plain_errors(), kept(rows):
         census = Census.taken(rows, Ids.of(*pooled) if pooled else None)
-        data = Items.counted(census.items, item_table, item_group, *pooled)
+        data = Items.counted(census, *pooled, items=items, item_group=item_group, user_group=user_group)
         grader = Grader.of(data, data.train, k=k, mdg_depth=mdg_depth, pool=data.pool(pooled[0]) if pooled else None)
-        labels = None if user_group is None else Ids.of(census.labels)
-        groups = None if labels is None else Groups.by_column(labels.labels.alias(str(user_group)))
-        plan = _Plan(grader, census.places(), labels, groups, REFERENCES if references else ())
+        plan = _Plan(data, grader, census.places(), REFERENCES if references else ())
         with shared(rows.context, plan) as sent:
             # A bucket has tables over all the items, so a task takes whole buckets and not a part of every one.
             pieces = rows.flatMap(lambda shard: sent.value.pieces(shard))
             buckets = pieces.groupByKey(min(grader.catalogue.folds, rows.getNumPartitions()))
             found = dict(buckets.flatMap(lambda bucket: sent.value.sums(*bucket)).reduceByKey(add).collect())
     theirs = {ranker: found.pop(ranker) for ranker in plan.rankers}
-    names = POPULARITY_NAMES["user"] if groups is None else groups.names
+    names = POPULARITY_NAMES["user"] if data.labels is None else data.labels[1].names
     result = grader.summary(_by_bucket(found, grader.catalogue.folds), theirs, names, mdg_shares)
-    _require_matching_ids(result, vouched=bool(pooled) or item_table is not None)
+    _require_matching_ids(result, vouched=bool(pooled) or items is not None)
     for note in result.notes:
         logging.getLogger("evenhand").warning(note)
     return result.require(*requirements)
@@ -89,19 +85,16 @@ def audit(
 class _Plan:
     """What every executor is sent."""
 
+    data: Items
     grader: Grader
     """Of no users."""
     places: dict[int, Place]
-    labels: Ids | None
-    groups: Groups | None
-    """A row for each of `labels`."""
     rankers: tuple[str, ...]
 
     def pieces(self, rows: Rows) -> Iterator[tuple[int, _Piece]]:
         """A shard's lists and data in codes, cut up by bucket."""
-        users, items, catalogue = rows.users(), self.grader.data.items, self.grader.catalogue
-        pairs = {name: code_pairs(table, users, items) for name, table in rows.tables.items() if name in _PAIRS}
-        cohort, place = Cohort.of(self.grader.data, users, pairs["train"]), self.places[rows.number]
+        users, items, place = rows.users(), self.data.items, self.places[rows.number]
+        cohort, pairs = self.data.cohort(rows, users), rows.pairs(users, items, "test", "exclude", "candidates")
         shard = Grader.of(
             cohort,
             pairs["test"],
@@ -109,12 +102,14 @@ class _Plan:
             pool=self.grader.request.pool,
             candidates=pairs.get("candidates"),
         ).shard
-        shard = replace(shard, keys=place.keys(shard.keys), groups=self._groups(rows, cohort, place))
+        by_activity = Groups.of_labels(np.where(place.active(cohort.user_counts), 0, 1), POPULARITY_NAMES["user"])
+        groups = by_activity if cohort.user_group is None else cohort.user_groups
+        shard = replace(shard, keys=place.keys(shard.keys), groups=groups)
         listed, lists = rows.tables["lists"], np.full((len(users), self.grader.request.k), -1, np.int32)
         if len(listed):
             matrix = list_matrix(read_lists(listed, "a shard of the lists"), users, items, lists.shape[1])
             lists[:, : matrix.shape[1]] = matrix
-        buckets = buckets_of(shard.keys, catalogue.folds)
+        buckets = buckets_of(shard.keys, self.grader.catalogue.folds)
         for bucket in np.unique(buckets).tolist():
             chosen = np.flatnonzero(buckets == bucket)
             yield bucket, (lists[chosen], _some(shard, chosen))
@@ -125,18 +120,6 @@ class _Plan:
         yield bucket, tally(np.concatenate(lists), shard, catalogue, 1)
         for ranker in self.rankers:
             yield ranker, tally(reference_lists(ranker, shard, catalogue), shard, catalogue, 1)
-
-    def _groups(self, rows: Rows, cohort: Cohort, place: Place) -> Groups:
-        if self.labels is None or self.groups is None:
-            return Groups.of_labels(np.where(place.active(cohort.user_counts), 0, 1), POPULARITY_NAMES["user"])
-        table = rows.tables["users"].unique()
-        if len(twice := table.filter(table["user"].is_duplicated())):
-            raise InputError(
-                f"The users table has two rows for user {twice['user'][0]!r}. Write several labels as a|b."
-            )
-        codes = cohort.users.codes(table["user"]), self.labels.codes(table["label"])
-        label_of_user = pair_matrix(*codes, (len(cohort.users), len(self.labels)))
-        return replace(self.groups, members=(label_of_user @ self.groups.members).sorted_indices())
 
 
 def _some(shard: Shard, users: Array) -> Shard:

@@ -1,43 +1,17 @@
 """What has to be counted over all shards before any one of them can be worked on."""
 
 from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from pyspark import RDD
 
 from evenhand.arrays import Array, Mask
-from evenhand.data.dataset import Dataset, aligned, id_column
 from evenhand.data.groups import HEAD_SHARE, whole_share
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import no_pairs
 from evenhand.errors import InputError
 from evenhand.spark.shards import Rows
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Items(Dataset):
-    """A dataset without its users: the part that the driver holds and every executor gets."""
-
-    counts: Array
-
-    @classmethod
-    def counted(cls, counted: pl.DataFrame, table: pl.DataFrame | None, group: str | None, *more: pl.Series) -> Self:
-        """From `Census.items`, the items table and any other ids."""
-        ids = Ids.of(*more, counted["item"], *id_column(table))
-        counts = np.zeros(len(ids), np.int64)
-        counts[ids.codes(counted["item"])] = counted["count"].to_numpy()
-        nobody = Ids(pl.Series("user", [], pl.Int64))
-        return cls(
-            nobody, ids, no_pairs((0, len(ids))), item_table=aligned(table, ids), item_group=group, counts=counts
-        )
-
-    @cached_property
-    def item_counts(self) -> Array:
-        return self.counts
 
 
 class Place(NamedTuple):
@@ -80,7 +54,7 @@ class Census(NamedTuple):
     @classmethod
     def taken(cls, rows: "RDD[Rows]", pool: Ids | None = None) -> "Census":
         """One pass. With a `pool`, only test pairs of its items count."""
-        census = rows.map(lambda shard: cls.of(shard, pool)).treeAggregate(None, _joined, _joined)
+        census: Census | None = rows.map(lambda shard: cls.of(shard, pool)).treeAggregate(None, _joined, _joined)
         if census is None or not census.items["count"].sum():
             raise InputError("The training data has no rows.")
         return census

@@ -2,27 +2,34 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from operator import add
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
-from pyspark.sql.types import DataType, FloatType, IntegerType, LongType, StringType, StructType
+from pyspark.sql.types import ArrayType, DataType, FloatType, IntegerType, LongType, StringType, StructType
 
-from evenhand.data.pairs import code_pairs, union
-from evenhand.data.tables import read_factors, read_side_table
+from evenhand.arrays import Floats
+from evenhand.data.ids import Ids
+from evenhand.data.pairs import union
+from evenhand.data.tables import read_factors
 from evenhand.errors import InputError
-from evenhand.models.cohort import Cohort, with_users
 from evenhand.models.imported import Imported
 from evenhand.models.model import Model, labelled
 from evenhand.ranking.engine import Request, check_k, top_k
-from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.ranking.scorers import FactorScorer
+from evenhand.repairs.repair import Repair
+from evenhand.serving.basis import IndexBasis, user_moments
+from evenhand.serving.export import vector_column
 from evenhand.serving.steps import steps_of
 from evenhand.spark import tables
-from evenhand.spark.census import Census, Items
+from evenhand.spark.census import Census
+from evenhand.spark.fitting import Fitting, scored
+from evenhand.spark.items import Items
 from evenhand.spark.shards import Rows, map_rows, one_table, plain_errors, shards
 from evenhand.spark.tables import SparkSource
 
@@ -33,9 +40,9 @@ _log = logging.getLogger("evenhand")
 class SparkModel:
     item_side: Model
     """The model without its users: the item factors, and what a repair keeps for each item."""
-    base_factors: DataFrame
-    """`user, factors`, before any repair."""
-    train: DataFrame
+    by_user: dict[str, DataFrame]
+    """The tables `factors` (before any repair), `train` and perhaps `users`."""
+    n_users: int
 
     def __repr__(self) -> str:
         return (
@@ -53,67 +60,95 @@ class SparkModel:
     ) -> DataFrame:
         """`Model.recommend` as a Spark DataFrame, which is computed when it is used."""
         check_k(k)
-        sent = self._sent
-        items = self.item_side.pool_codes(None if pool is None else tables.on_driver(pool, "the pool"))
-        given = {"factors": self.base_factors, "train": self.train}
+        sent, items = self._sent, self._pool(pool)
+        given = dict(self.by_user)
         if excluded := tables.excluded(exclude):
-            given["exclude"] = one_table(self.of_users(frame, "the excluded pairs") for frame in excluded)
+            given["exclude"] = one_table(self._of_known_users(frame, "the excluded pairs") for frame in excluded)
         if candidates is not None:
-            given["candidates"] = self.of_users(tables.pairs(candidates, "the candidates"), "the candidates")
+            given["candidates"] = self._of_known_users(tables.pairs(candidates, "the candidates"), "the candidates")
         if users is not None:
             asked = tables.user_ids(users)
             given = {name: _among(frame, asked) for name, frame in given.items()}
 
         def lists(rows: Rows) -> pl.DataFrame:
             cohort, scorer = scored(sent.value, rows)
-            pairs = {
-                name: code_pairs(rows.tables[name], cohort.users, cohort.items)
-                for name in ("exclude", "candidates")
-                if name in rows.tables
-            }
+            pairs = rows.pairs(cohort.users, cohort.items, "exclude", "candidates")
             seen = union(cohort.train, pairs["exclude"]) if "exclude" in pairs else cohort.train
             return labelled(top_k(scorer, Request.everyone(seen, k, items, pairs.get("candidates"))), cohort)
 
         columns = {"user": self._user_type, "item": self._item_type, "rank": IntegerType(), "score": FloatType()}
         return map_rows(given, lists, _schema(columns))
 
-    def of_users(self, frame: DataFrame, what: str) -> DataFrame:
+    def repair(
+        self,
+        method: Repair,
+        valid: SparkSource | None = None,
+        *,
+        pool: Any = None,
+        k: int = 10,
+        mdg_depth: int | None = None,
+    ) -> "SparkModel":
+        """`method.fit`, on one executor and a sample of the users. Only what it learns of the items comes back."""
+        check_k(k)
+        if not isinstance(method, Repair) or not method.exportable:
+            raise InputError("On Spark a repair must keep a scale and a price for each item, as eh.Balance() does.")
+        given = dict(self.by_user)
+        if valid is not None:
+            given["valid"] = self._of_known_users(tables.pairs(valid, "the validation data"), "the validation data")
+        pool = None if pool is None else self.item_side.data.items.take(self._pool(pool))
+        job = Fitting(method, {"pool": pool, "k": k, "mdg_depth": mdg_depth})
+        return replace(self, item_side=job.run(self.item_side, self._sent, given, self.n_users))
+
+    def factors(self) -> tuple[DataFrame, DataFrame]:
+        """`user, factors` and `item, factors` with the repair folded in, as `Model.export` writes them."""
+        sent, basis = self._sent, None
+        items = cast(FactorScorer, self.item_side.scorer).item_factors
+
+        def vectors(rows: Rows) -> tuple[Ids, Floats]:
+            cohort, scorer = scored(sent.value, rows)
+            return cohort.users, cast(FactorScorer, scorer).user_factors
+
+        if steps_of(self.item_side):
+            with plain_errors():
+                moments = shards(self.by_user, ordered=False).map(lambda rows: user_moments(vectors(rows)[1]))
+                basis = IndexBasis.of(moments.treeReduce(add), items)
+            items = basis.items(items)
+
+        def users(rows: Rows) -> pl.DataFrame:
+            ids, theirs = vectors(rows)
+            return pl.DataFrame(
+                [ids.labels, vector_column("factors", theirs if basis is None else basis.users(theirs))]
+            )
+
+        item_table = pl.DataFrame([self.item_side.data.items.labels.alias("item"), vector_column("factors", items)])
+        user_schema, item_schema = (
+            _schema({side: kind, "factors": ArrayType(FloatType())})
+            for side, kind in (("user", self._user_type), ("item", self._item_type))
+        )
+        session = self.by_user["train"].sparkSession
+        return map_rows(self.by_user, users, user_schema), session.createDataFrame(item_table.to_arrow(), item_schema)
+
+    def _pool(self, pool: Any) -> Any:
+        return self.item_side.pool_codes(None if pool is None else tables.on_driver(pool, "the pool"))
+
+    def _of_known_users(self, frame: DataFrame, what: str) -> DataFrame:
         """The frame, refused where it has rows and none is of a known user."""
-        if _among(frame, self.base_factors).isEmpty() and not frame.isEmpty():
+        if _among(frame, self.by_user["factors"]).isEmpty() and not frame.isEmpty():
             raise InputError(f"No user id of {what} is in the model. Check that both spell ids the same way.")
         return frame
 
     @cached_property
     def _sent(self) -> "Broadcast[Model]":
-        return self.train.sparkSession.sparkContext.broadcast(self.item_side)
+        return self.by_user["train"].sparkSession.sparkContext.broadcast(self.item_side)
 
     @property
     def _user_type(self) -> DataType:
-        return self.base_factors.schema["user"].dataType
+        return self.by_user["factors"].schema["user"].dataType
 
     @property
     def _item_type(self) -> DataType:
         dtype = self.item_side.data.items.labels.dtype
         return StringType() if dtype == pl.String else IntegerType() if dtype == pl.Int32 else LongType()
-
-
-def scored(item_side: Model, rows: Rows) -> tuple[Cohort, Scorer]:
-    """The users of a shard who have factors, and the model's scores for them."""
-    root = item_side.root.scorer
-    assert isinstance(root, FactorScorer)
-    ids, given = rows.factors()
-    users, vectors = rows.ordered(ids), np.empty((len(ids), root.item_factors.shape[1]), np.float32)
-    if len(ids):
-        if given.shape[1] != vectors.shape[1]:
-            raise InputError(
-                f"The user factors have {given.shape[1]} dimensions and the item factors {vectors.shape[1]}."
-            )
-        vectors[users.codes(ids)] = given
-    cohort = Cohort.of(item_side.data, users, code_pairs(rows.tables["train"], users, item_side.data.items))
-    scorer: Scorer = with_users(root, vectors)
-    for step in steps_of(item_side):
-        scorer = step.for_visitors(scorer, cohort.train)
-    return cohort, scorer
 
 
 def import_model(
@@ -122,7 +157,9 @@ def import_model(
     train: SparkSource,
     user_factors: SparkSource | None = None,
     item_factors: Any = None,
+    users: SparkSource | None = None,
     items: Any = None,
+    user_group: str | None = None,
     item_group: str | None = None,
 ) -> SparkModel:
     """From Spark's own `ALSModel`, or from both sides' factors; and the interactions that it was trained on."""
@@ -130,22 +167,24 @@ def import_model(
         user_factors, item_factors = als.userFactors, als.itemFactors
     elif als is not None or user_factors is None or item_factors is None:
         raise InputError("Give either a fitted pyspark.ml ALSModel, or both user_factors and item_factors.")
-    factors, pairs = tables.user_factors(user_factors), tables.pairs(train, "the training data")
+    by_user = {"factors": tables.user_factors(user_factors), "train": tables.pairs(train, "the training data")}
+    if user_group is not None:
+        by_user["users"] = tables.user_labels(users, user_group)
     item_ids, vectors = read_factors(tables.on_driver(item_factors, "the item factors"), "item")
-    item_table = None if items is None else read_side_table(tables.on_driver(items, "the items table"), "item")
     with plain_errors():
-        census = Census.taken(shards({"factors": factors, "train": pairs}, ordered=False))
-    data = Items.counted(census.items, item_table, item_group, item_ids)
+        census = Census.taken(shards(by_user, ordered=False))
+    data = Items.counted(census, item_ids, items=items, item_group=item_group, user_group=user_group)
     placed = np.zeros((len(data.items), vectors.shape[1]), np.float32)
     placed[data.items.codes(item_ids)] = vectors
-    _check_overlap(census, data, item_ids)
-    return SparkModel(Model(data, FactorScorer(placed[:0], placed), Imported().recipe), factors, pairs)
+    n_users = sum(shard.with_factors for shard in census.shards.values())
+    _check_overlap(census, n_users, data, item_ids)
+    return SparkModel(Model(data, FactorScorer(placed[:0], placed), Imported().recipe), by_user, n_users)
 
 
-def _check_overlap(census: Census, data: Items, item_ids: pl.Series) -> None:
+def _check_overlap(census: Census, with_factors: int, data: Items, item_ids: pl.Series) -> None:
     users = sum(shard.by_count.total() for shard in census.shards.values())
     trained = sum(shard.with_data for shard in census.shards.values())
-    without = users - sum(shard.with_factors for shard in census.shards.values())
+    without = users - with_factors
     if without == trained:
         raise InputError("No user of the factors is in the training data. Check that both spell ids the same way.")
     if without:

@@ -17,9 +17,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StringType, StructType
+from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
 from evenhand.data.ids import Ids
+from evenhand.data.pairs import code_pairs
 from evenhand.data.tables import read_factors
 from evenhand.errors import InputError
 from evenhand.spark.tables import common_type
@@ -46,6 +48,10 @@ class Rows:
     def ordered(self, *columns: pl.Series) -> Ids:
         """These users, in the order that they have among all."""
         return Ids(pl.concat(columns).unique().sort()) if self.by_text else Ids.of(*columns)
+
+    def pairs(self, users: Ids, items: Ids, *names: str) -> dict[str, csr_array]:
+        """Those of these tables that were given, in codes."""
+        return {name: code_pairs(self.tables[name], users, items) for name in names if name in self.tables}
 
     def factors(self) -> tuple[pl.Series, Floats]:
         table = self.tables["factors"]
@@ -76,15 +82,18 @@ def map_rows(tables: Mapping[str, DataFrame], work: Callable[[Rows], pl.DataFram
     return _tagged(tables).repartition("user").mapInArrow(run, schema)
 
 
-def shards(tables: Mapping[str, DataFrame], *, ordered: bool) -> "RDD[Rows]":
-    """At most one for each partition. If `ordered`, the users of a partition come after those of the ones before."""
+def shards(tables: Mapping[str, DataFrame], *, ordered: bool, whole: bool = False) -> "RDD[Rows]":
+    """At most one for each partition, or the `whole` as one.
+
+    If `ordered`, the users of a partition come after those of the ones before.
+    """
     layout, rows, by_text = _layout(tables), _tagged(tables), False
     if ordered:
         order: list[Column] = [rows["user"]]
         if isinstance(rows.schema["user"].dataType, StringType):
             by_text = not rows.filter(~rows["user"].rlike(r"\A[+-]?[0-9]{1,38}\z")).isEmpty()
             order = order if by_text else [rows["user"].cast("decimal(38,0)"), *order]
-        rows = rows.repartitionByRange(*order)
+        rows = rows.repartition(1) if whole else rows.repartitionByRange(*order)
     else:
         rows = rows.repartition("user")
 

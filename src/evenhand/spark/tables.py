@@ -70,12 +70,10 @@ def common_type(side: str, frames: Sequence[DataFrame]) -> str:
     return "string" if any(isinstance(kind, StringType) for kind in kinds) else "long"
 
 
-def user_labels(source: SparkSource | None, group: str | None) -> DataFrame | None:
+def user_labels(source: SparkSource | None, group: str | None) -> DataFrame:
     """`user, label`, with several labels as `a|b`, and no label as empty text."""
     if source is None:
-        if group is not None:
-            raise InputError(f"user_group={group!r} needs the table that has that column: give `users`.")
-        return None
+        raise InputError(f"user_group={group!r} needs the table that has that column: give `users`.")
     frame, table = _opened(source, "the users table", "user")
     chosen = table.choose("user")
     if group is None:
