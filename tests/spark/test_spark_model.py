@@ -111,7 +111,7 @@ def test_some_users_a_pool_and_candidates(model, single, stored, parts):
 
 def test_sparks_own_nested_lists_can_be_audited(ehs, als, train, stored, parts):
     nested = als.recommendForAllUsers(5)
-    ours = ehs.audit(nested, train=train, test=stored(parts.test), k=5, references=False)
+    ours = ehs.audit(nested, train=train, test=stored(parts.test), k=5, intervals=False, references=False)
     assert ours["ndcg"] == pytest.approx(eh.audit(local(nested), train=parts.train, test=parts.test, k=5)["ndcg"])
 
 

@@ -45,6 +45,7 @@ def audit(
     item_group: str | None = None,
     require: str | Sequence[str] = (),
     mdg_shares: Sequence[float] = (),
+    intervals: bool = True,
     references: bool = True,
 ) -> Audit:
     """`evenhand.audit` of Spark DataFrames or paths of Parquet, with the same result and intervals."""
@@ -66,7 +67,7 @@ def audit(
         census = Census.taken(rows, Ids.of(*pooled) if pooled else None)
         data = Items.counted(census, *pooled, items=items, item_group=item_group, user_group=user_group)
         grader = Grader.of(data, data.train, k=k, mdg_depth=mdg_depth, pool=data.pool(pooled[0]) if pooled else None)
-        plan = _Plan(data, grader, census.places(), REFERENCES if references else ())
+        plan = _Plan(data, grader, census.places(), intervals, REFERENCES if references else ())
         with shared(rows.context, plan) as sent:
             # A bucket has tables over all the items, so a task takes whole buckets and not a part of every one.
             pieces = rows.flatMap(lambda shard: sent.value.pieces(shard))
@@ -74,7 +75,7 @@ def audit(
             found = dict(buckets.flatMap(lambda bucket: sent.value.sums(*bucket)).reduceByKey(add).collect())
     theirs = {ranker: found.pop(ranker) for ranker in plan.rankers}
     names = POPULARITY_NAMES["user"] if data.labels is None else data.labels[1].names
-    result = grader.summary(_by_bucket(found, grader.catalogue.folds), theirs, names, mdg_shares)
+    result = grader.summary(_by_bucket(found, grader.catalogue.folds if intervals else 1), theirs, names, mdg_shares)
     _require_matching_ids(result, vouched=bool(pooled) or items is not None)
     for note in result.notes:
         logging.getLogger("evenhand").warning(note)
@@ -89,6 +90,7 @@ class _Plan:
     grader: Grader
     """Of no users."""
     places: dict[int, Place]
+    intervals: bool
     rankers: tuple[str, ...]
 
     def pieces(self, rows: Rows) -> Iterator[tuple[int, _Piece]]:
@@ -117,7 +119,7 @@ class _Plan:
     def sums(self, bucket: int, pieces: Iterable[_Piece]) -> Iterator[tuple[int | str, Sums]]:
         lists, parts = zip(*pieces, strict=True)
         shard, catalogue = _stacked(parts), self.grader.catalogue
-        yield bucket, tally(np.concatenate(lists), shard, catalogue, 1)
+        yield bucket if self.intervals else 0, tally(np.concatenate(lists), shard, catalogue, 1)
         for ranker in self.rankers:
             yield ranker, tally(reference_lists(ranker, shard, catalogue), shard, catalogue, 1)
 
