@@ -10,7 +10,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes, Doubles, Mask
-from evenhand.auditing.result import Audit, point_values, summarise
+from evenhand.auditing.result import Audit
+from evenhand.auditing.summary import point_values, summarise
 from evenhand.auditing.sums import ACCURACY, Catalogue, Shard, Sums, tally, user_accuracy
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups

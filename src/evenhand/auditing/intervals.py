@@ -1,6 +1,7 @@
 """95% intervals by the delete-a-group jackknife: each metric again without each bucket of users in turn.
 
-Unlike the bootstrap it repeats no user, so it does not bias coverage, Gini and the lowest MDGs.
+Unlike the bootstrap it repeats no user, so it does not bias coverage, Gini and the lowest MDGs. `benchmarks.intervals`
+measures how often the intervals hold the truth.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from evenhand.arrays import Doubles
+
+SIGNED = -np.inf, np.inf
+TOO_FEW = "Too few users for an interval."
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,20 @@ class Estimate:
         return {"value": self.value, "low": self.low, "high": self.high, **reason}
 
 
-def margin(replicates: Doubles) -> Doubles:
+def margin(replicates: Doubles, allowance: Doubles | float = 0) -> Doubles:
     """Half the interval's width, from a row for each bucket left out. NaN where any replicate is."""
     n = len(replicates)
     if n < 2:
         return np.full(replicates.shape[1:], np.nan)
-    half: Doubles = stdtrit(n - 1, 0.975) * np.sqrt(n - 1) * replicates.std(axis=0)
+    half: Doubles = np.hypot(stdtrit(n - 1, 0.975) * np.sqrt(n - 1) * replicates.std(axis=0), allowance)
     return half
 
 
-def estimate(value: float, half: float, bounds: tuple[float, float], why_undefined: str) -> Estimate:
+def estimate(
+    value: float, half: float, bounds: tuple[float, float], why_undefined: str, why_none: str = TOO_FEW
+) -> Estimate:
     if np.isnan(value):
         return Estimate(None, reason=why_undefined)
     if np.isnan(half):
-        return Estimate(float(value), reason="Too few users for an interval.")
-    return Estimate(float(value), float(max(value - half, bounds[0])), float(min(value + half, bounds[1])))
+        return Estimate(float(value), reason=why_none)
+    return Estimate(float(value), float(max(value - half, bounds[0])), float(min(value + half, max(value, bounds[1]))))

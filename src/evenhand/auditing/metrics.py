@@ -31,8 +31,7 @@ def measure(sums: Sums, catalogue: Catalogue, mdg_shares: Sequence[float] = ()) 
     traits = {"head_share": catalogue.head[catalogue.inside], "new_share": counts == 0, "avg_popularity": counts}
     values |= {name: ratio(shown @ trait.astype(np.int64), shown.sum(axis=1)) for name, trait in traits.items()}
     values["upd"] = ratio(sums.of_users("upd")[:, -1], sums.of_users("with_upd")[:, -1])
-    ends = [("min", 0.1), ("min", 0.2), ("max", 0.1), *((end, share) for share in mdg_shares for end in ("min", "max"))]
-    return values | _mdg_ends(item_mdg(sums), ends)
+    return values | mdg_ends(item_mdg(sums), mdg_shares)
 
 
 def measure_groups(sums: Sums, catalogue: Catalogue) -> tuple[dict[str, Doubles], dict[str, Doubles]]:
@@ -99,7 +98,9 @@ def _rate_and_gap(top: Doubles, bottom: Doubles) -> tuple[Doubles, Doubles]:
     return rate, rate - ratio(top[:, -1:] - top[:, :-1], bottom[:, -1:] - bottom[:, :-1])
 
 
-def _mdg_ends(mdg: Doubles, ends: Sequence[tuple[str, float]]) -> dict[str, Doubles]:
+def mdg_ends(mdg: Doubles, shares: Sequence[float]) -> dict[str, Doubles]:
+    """The means of the lowest and of the highest of each row's defined values."""
+    ends = [("min", 0.1), ("min", 0.2), ("max", 0.1), *((end, share) for share in shares for end in ("min", "max"))]
     rows, n = np.arange(len(mdg)), np.isfinite(mdg).sum(axis=1)
     sum_below = np.pad(np.cumsum(np.sort(mdg, axis=1), axis=1), ((0, 0), (1, 0)))
     values = {}

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Codes
 from evenhand.auditing.grader import Grader
 from evenhand.auditing.metrics import pairwise_gaps, ratio
-from evenhand.auditing.result import point_values
+from evenhand.auditing.summary import point_values
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import pair_matrix, union
 from evenhand.data.sampling import fill_at_random
