@@ -25,6 +25,7 @@ _ADDRESSES = {
         "evenhand.studies.run:run",
         "evenhand.studies.compare:compare",
         "evenhand.studies.fair.study:reproduce_fair",
+        "evenhand.studies.new_items.study:reproduce_new_items",
         "evenhand.studies.simulate:simulate",
         *METHODS.values(),
     )

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evenhand.studies.new_items.study import reproduce_new_items
+from evenhand.studies.new_items.study import REPAIRS, reproduce_new_items
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +28,11 @@ def published_files(market, cold, linear, tmp_path_factory):
 def test_the_command_writes_both_tables_and_the_curves(cli, published_files, pool, tmp_path):
     done = cli(
         *("reproduce", "new-items", "--data", published_files, "--out", tmp_path, "--dataset", "authors"),
-        *("--model", "heater", "--repair", "noise,scale,gen"),
+        *("--model", "heater", "--repair", "noise,scale,gen,balance"),
     )
     assert done.status == 0, done.err
     rows = json.loads((tmp_path / "results.json").read_text())["findings"]["authors"]["rows"]
-    assert [row["repair"] or row["base"] for row in rows] == ["heater", "noise", "scale", "gen", "optimal", "random"]
+    assert [row["repair"] or row["base"] for row in rows] == ["heater", *REPAIRS, "optimal", "random"]
     for row in rows:
         assert len(row["mdg"]) == len(pool)
         assert np.mean(row["mdg"][: len(pool) // 5]) == pytest.approx(row["metrics"]["mdg_min20"], abs=1e-5)

@@ -37,16 +37,17 @@ def reproduce_new_items(
     for name, findings in result.findings.items():
         print(f"{name}: {findings.about}\n")
         for title, rows in findings.tables.items():
-            print(title + " (published figures in brackets)" * any(row.published for row in rows))
+            compared = any(row.published for row in rows)
+            print(title + " (published figures in brackets)" * compared)
             header = ["model", "repair", f"ndcg@{findings.k}", "mdg_min10", "mdg_min20", "mdg_max10"]
-            show_table(header, map(_cells, rows), text_columns=2)
+            show_table(header, (_cells(row, compared) for row in rows), text_columns=2)
             print()
     print(f"Wrote {out / 'report.html'} and {out / 'results.json'}.")
 
 
-def _cells(row: "Row") -> list[str]:
+def _cells(row: "Row", compared: bool) -> list[str]:
     figures = (
-        number(value) + (f" ({number(row.published[name])})" if row.published else "")
+        number(value) + (f" ({number(row.published[name])})" if row.published else " (   -  )" * compared)
         for name, value in row.metrics.items()
     )
-    return [row.base, row.repair or "", *figures]
+    return [row.base, row.repair or "none", *figures]

@@ -37,7 +37,7 @@ def _cells(row: Row) -> list[object]:
         value = row.metrics[metric]
         return Cell("n/a" if value is None else f"{value:.4f}", f"{row.published[metric]:.4f}" if row.published else "")
 
-    return [row.base, row.repair or "", *map(cell, METRICS)]
+    return [row.base, row.repair or "none", *map(cell, METRICS)]
 
 
 def _curves(title: str, rows: list[Row]) -> Block:

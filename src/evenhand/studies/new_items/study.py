@@ -25,7 +25,7 @@ from evenhand.studies.new_items.corpora import BASES, CORPORA, Corpus
 from evenhand.studies.new_items.published import METRICS, PUBLISHED
 
 REPAIRS = ("noise", "scale", "gen", "balance")
-_NOISE_HALVINGS = 6
+_NOISE_STRENGTHS = [step / 25 for step in range(1, 21)]
 _LEAST_BUDGET = 0.01
 
 
@@ -38,6 +38,7 @@ class Row:
     mdg: list[float] = field(repr=False)
     """Each test item's, in rising order."""
     strength: float | None = None
+    max_loss: float | None = None
     seconds: float | None = None
     """To train the base, or to fit the repair and measure it on validation data."""
 
@@ -110,10 +111,9 @@ def _rows(corpus: Corpus, models: Sequence[str], repairs: Sequence[str], seed: i
         valid = protocol.validation(model.data)
         assert valid is not None
         for name, (repaired, seconds) in _repaired(scene, valid, repairs, seed).items():
-            assert repaired.repair is not None
-            yield row(
-                grader, repaired.rank(grader.request), base, name, strength=repaired.repair.strength, seconds=seconds
-            )
+            record, lists = repaired.repair, repaired.rank(grader.request)
+            assert record is not None
+            yield row(grader, lists, base, name, strength=record.strength, max_loss=record.max_loss, seconds=seconds)
     for ranker in REFERENCES:
         yield row(grader, reference_lists(ranker, grader.shard, grader.catalogue, seed), ranker)
 
@@ -142,7 +142,10 @@ def _repaired(scene: Scene, valid: csr_array, names: Sequence[str], seed: int) -
 
 
 def _noise_as_fair_as(rival: Model, scene: Scene, valid: csr_array, seed: int) -> float:
-    """The least strength that matches the rival's MDG-min10%, with the depth cut in proportion to the smaller pool."""
+    """The least strength that matches the rival's MDG-min10%; where none does, the fairest.
+
+    The validation pool is smaller than the test pool, so the depth is cut in proportion.
+    """
     judge = Judge.of(scene, valid)
     depth = max(round(scene.mdg_depth * len(judge.scene.request.items) / len(scene.request.items)), 1)
     judge = Judge.of(Scene(scene.model, min(scene.k, depth), depth, scene.pool), valid)
@@ -150,8 +153,9 @@ def _noise_as_fair_as(rival: Model, scene: Scene, valid: csr_array, seed: int) -
     def fairness(outcome: Outcome) -> float:
         return judge.grader.values(judge.lists(outcome))["mdg_min10"] or 0.0
 
-    dial, wanted, low, high = Noise(seed=seed).dial(scene), fairness(Outcome(rival.scorer)), 0.0, 1.0
-    for _ in range(_NOISE_HALVINGS):
-        middle = (low + high) / 2
-        low, high = (middle, high) if fairness(dial(middle)) < wanted else (low, middle)
-    return high
+    dial, wanted, tried = Noise(seed=seed).dial(scene), fairness(Outcome(rival.scorer)), dict[float, float]()
+    for strength in _NOISE_STRENGTHS:
+        tried[strength] = fairness(dial(strength))
+        if tried[strength] >= wanted:
+            break
+    return max(tried, key=tried.__getitem__)
