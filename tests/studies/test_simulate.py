@@ -178,6 +178,13 @@ def test_bad_input_gets_one_message_and_no_files(cli, tmp_path, arguments, messa
     assert not (tmp_path / "out").exists()
 
 
+def test_balance_does_not_drift_as_users_pass_items_over(market):
+    policy = eh.ALS(factors=8, regularization=5, alpha=5), eh.Balance(strength=0.15)
+    rounds = eh.simulate(market, [policy[0], policy], rounds=6, seeds=1, k=5, new_share=0).rounds
+    plain, repaired = rounds.filter(round=6)["head_share"]
+    assert repaired > plain / 2
+
+
 def test_notes_are_not_repeated_each_round(market, caplog):
     with caplog.at_level("INFO", "evenhand"):
         eh.simulate(market, "popular", rounds=3, seeds=1)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from scipy.sparse import csr_array
+
 from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
@@ -27,6 +29,8 @@ class Scene:
     growth: Growth | None = None
     refit: bool = False
     """Whether the settings and strength were found on an earlier base model."""
+    seen: csr_array | None = None
+    """What the lists will leave out, where that is more than the training pairs. It must hold those."""
     scratch: dict[Any, Any] = field(default_factory=dict, init=False)
     """Work that a repair's `tuned` leaves for its `dial`."""
 
@@ -37,7 +41,7 @@ class Scene:
     @cached_property
     def request(self) -> Request:
         """For everyone's top k."""
-        return Request.everyone(self.data.train, self.k, self.pool)
+        return Request.everyone(self.data.train if self.seen is None else self.seen, self.k, self.pool)
 
     @property
     def cold(self) -> bool:

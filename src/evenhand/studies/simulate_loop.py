@@ -44,20 +44,21 @@ class Row:
         valid = keep_pairs(world.valid, judged[world.valid.indices])[:, items] if first else None
         valid = valid if valid is not None and valid.nnz else None
         pool = None if arrivals is None else np.flatnonzero(arrivals[items]).astype(np.int32)
-        model = self.trainer.learn(data, valid)
+        model, left_out = self.trainer.learn(data, valid), seen[:, items]
         if first:
             self.trainer, self.chosen = model.recipe.build(), {"model": vars(model.recipe)}
         if pool is not None:
             model.require_scores(pool)
         if self.repair is not None:
-            scene = Scene(model, self.k, self.k, pool)
+            # A repair that counted on the pairs that users have passed over would take the same slots away twice.
+            scene = Scene(model, self.k, self.k, pool, refit=not first, seen=None if first else left_out)
             model = (
                 self.repair.learn(scene, valid) if self.strength is None else self.repair.apply(scene, self.strength)
             )
             assert model.repair is not None
             self.repair, self.strength = model.recipe.build(), model.repair.strength
             self.chosen |= {"repair": vars(model.recipe), "strength": self.strength}
-        ranked = model.rank(Request.everyone(seen[:, items], self.k, pool)).items
+        ranked = model.rank(Request.everyone(left_out, self.k, pool)).items
         return np.where(ranked >= 0, items[ranked], np.int32(-1))
 
 

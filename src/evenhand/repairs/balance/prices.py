@@ -9,7 +9,7 @@ import numpy as np
 from evenhand.arrays import Array, Codes, Doubles, Floats, kernel, uniform
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import POPULARITY_NAMES, Groups, most_popular
-from evenhand.models.cohort import scorer_of
+from evenhand.models.cohort import scorer_of, with_users
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.repairs.balance.levels import UserLevels
@@ -78,7 +78,7 @@ class Prices(Adjustment):
         assert self.offset is not None
         levels = UserLevels.of(base, cohort.train, self.rule.k, self.rule.pool)
         scales = self.rule.scales(levels, cohort)
-        offset = replace(self.offset, user_factors=self.rule.vectors(scales, levels, levels.keys))
+        offset = with_users(self.offset, self.rule.vectors(scales, levels, levels.keys))
         return Adjustment(self.item_scale, self.price, scales, offset)
 
     def without_users(self) -> Self:
@@ -96,7 +96,8 @@ class Audience:
         self.users = np.flatnonzero(sample_draws(len(data.users), seed) * len(data.users) < size).astype(np.int32)
         everyone = len(self.users) == len(data.users)
         self.base = base if everyone else scorer_of(base, self.users)
-        self.request = Request.everyone(data.train if everyone else data.train[self.users], scene.k, scene.pool)
+        seen = scene.request.seen
+        self.request = Request.everyone(seen if everyone else seen[self.users], scene.k, scene.pool)
         lists = top_k(base, scene.request)
         self.lists = Ranked(self.request.users, lists.items[self.users], lists.scores[self.users])
         self._all_levels = UserLevels.of(base, data.train, scene.k, scene.pool, lists)
