@@ -90,6 +90,8 @@ def test_a_setback_and_a_broken_budget_are_said(repaired):
     assert "Clearly worse: REO" in gain.certainty
     assert (cost.headline, cost.tone) == ("10.0% of the accuracy", "bad")
     assert "over the budget of 3%" in cost.text
+    _, cost = with_changes(repaired, 0.15, ndcg=Estimate(-tenth, -2 * tenth, -tenth / 2))
+    assert "within the budget of 15%, though the interval reaches past it" in cost.text
 
 
 def test_strength_zero_claims_nothing(read, parts, base):

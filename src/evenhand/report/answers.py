@@ -128,7 +128,7 @@ def _new_items(story: Story) -> Card:
     text = f"How high they rank for users who want them (MDG){', before and after' if story.run else ''}:"
     certainty = f"{_interval('mdg_min20', worst)} An item that few users want can miss them by chance.".strip()
     if 10 * missed[0] < wanted:
-        headline = f"The worst served get {_share(worst.value / best.value)} of what the best do"
+        headline = f"The worst served score {_share(worst.value / best.value)} of the best"
         return Card(label, headline, text, "plain", figures, certainty)
     figures += [("Reach none", story.moves(missed))] if story.run else []
     return Card(label, f"{missed[0]:,} of {wanted:,} reach no user who wants them", text, "bad", figures, certainty)
@@ -198,6 +198,8 @@ def _cost(story: Story) -> Card:
         text = f"On test data that is {'over' if over else 'within'} the budget of {100 * budget:g}%."
     if change.low is None or change.high is None:
         return Card(label, "Too little data to tell", text, "quiet", figures, "Too few users for an interval.")
+    if budget is not None and not over and -change.low / before > budget:
+        text = text.removesuffix(".") + ", though the interval reaches past it."
     low, high = (number(bound / before, percent=True, signed=True) for bound in (change.low, change.high))
     certainty = f"The change {'is real' if change.excludes_zero else 'could be chance'}: 95% interval {low} to {high}."
     if not change.excludes_zero:
