@@ -3,7 +3,7 @@
 OMP_NUM_THREADS=1 python -m benchmarks.neural_peers PEER_PYTHON
 
 PEER_PYTHON has torch, lenskit and recbole. The same code grades everyone after every epoch, and only the epochs are
-timed. A peer runs at its defaults, and again with the sizes, rate and batch that evenhand uses. LensKit has no NCF.
+timed. A peer runs at its defaults, and again with the sizes and rate that evenhand uses. LensKit has no NCF.
 """
 
 import argparse
@@ -29,9 +29,9 @@ TARGETS = {"lightgcn": 0.25, "ncf": 0.22}
 PEERS: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
     "lightgcn": [
         ("RecBole", "LightGCN", {}),
-        ("RecBole", "LightGCN", {"n_layers": 3, "train_batch_size": 8000, "learning_rate": 0.03, "reg_weight": 1e-3}),
+        ("RecBole", "LightGCN", {"n_layers": 3, "train_batch_size": 8000, "learning_rate": 0.025, "reg_weight": 5e-4}),
         ("LensKit", "LightGCN", {}),
-        ("LensKit", "LightGCN", {"learning_rate": 0.03}),
+        ("LensKit", "LightGCN", {"learning_rate": 0.025}),
     ],
     "ncf": [
         ("RecBole", "NeuMF", {}),

@@ -32,7 +32,7 @@ def test_a_fresh_classifier_reads_only_the_attribute_whose_filter_is_off(planted
 
 
 def test_one_network_has_a_filter_for_each_attribute_and_a_step_moves_only_those_it_uses(planted):
-    network = eh.CFC(attributes=["first", "second"]).network(planted, torch.device("cpu"))
+    network = eh.CFC(attributes="first, second").network(planted, torch.device("cpu"))
     before = {name: layers[0].weight.clone() for name, layers in network.filters.items()}
     network.step(*next(network.examples.by_user(1)), ["first"])
     assert not torch.equal(network.filters["first"][0].weight, before["first"])

@@ -98,3 +98,9 @@ from evenhand.registry import method_class
 print(len(eh.load(sys.argv[1]).recommend(0)), [method_class(name)().name for name in {NAMES}] == list({NAMES}))
 """
     assert python(code, tmp_path / "ncf").split() == ["10", "True"]
+
+
+def test_a_pool_of_new_items_is_refused(model):
+    new = model.data.items.take(np.flatnonzero(model.data.item_counts == 0))
+    with pytest.raises(eh.InputError, match="cannot score the pool"):
+        model.recommend(pool=pl.DataFrame({"item": new}))

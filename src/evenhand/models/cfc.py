@@ -4,7 +4,7 @@ import logging
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from evenhand.arrays import Codes
 from evenhand.data.dataset import Dataset
@@ -50,6 +50,12 @@ class CFC(FineTuner):
     epochs: Epochs = 20
     validate_every: ValidateEvery = 2
     patience: Patience = 5
+
+    @field_validator("attributes", "reveal", mode="before")
+    @classmethod
+    def _from_text(cls, names: object) -> object:
+        """As typed after --set: gender,age."""
+        return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
     def network(self, data: Dataset, device: "torch.device") -> Network:
         from evenhand.models.networks.cfc import CfcNetwork

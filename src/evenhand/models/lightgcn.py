@@ -21,13 +21,13 @@ class LightGCN(NetworkTrainer):
 
     factors: Factors = 64
     layers: int = Field(3, ge=0, le=16, description="Rounds of averaging over neighbours.")
-    negatives: Negatives = 1
-    regularization: Regularization = 1e-3
-    learning_rate: LearningRate = 0.03
+    negatives: Negatives = 4
+    regularization: Regularization = 5e-4
+    learning_rate: LearningRate = 0.025
     batch_size: BatchSize = 2**20
     epochs: Epochs = 50
-    validate_every: ValidateEvery = 2
-    patience: Patience = 6
+    validate_every: ValidateEvery = 3
+    patience: Patience = 5
 
     def network(self, data: Dataset, device: "torch.device") -> Network:
         from evenhand.models.networks.lightgcn import LightGcnNetwork
