@@ -25,8 +25,11 @@ _FULL_FORM = 0.125
 """Below this strength the form fades into the base score."""
 _MOST_EVENNESS = 0.8
 """1 − Gini at strength 1."""
-_KNEE, _DECAY = 0.5, 0.6
-"""The price curve: (1 + exposure / (knee × mean exposure)) ^ −decay."""
+_SPREADS, _KNEES, _DECAYS = (0.08, 0.2), (0.15, 0.5), (1.0, 0.6)
+"""The price curve is (1 + exposure / (knee × mean exposure)) ^ −decay. In a weak repair it is steep, and lifts only
+items that are hardly shown, which is the cheapest evenness; in a stronger one it also reaches the head."""
+_USER_POWER_SHARES = 0.6, 1.0
+"""A weak repair needs few slots, and takes them where the model is least sure."""
 _HIGHEST_CURVE = 6.0
 _SWEEPS, _MOST_ROUNDS, _SETTLED = 24, 16, 0.006
 
@@ -126,12 +129,12 @@ class CatalogueSolver:
 
     def _shape(self, form: Form, strength: float) -> float:
         """Take on a form and a strength, and give how far to spread exposure."""
-        self._set_form(form, min(1, strength / _FULL_FORM))
+        spread = max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH)) if self._targets else strength
+        user_power = form.user_power * float(np.interp(strength, _SPREADS, _USER_POWER_SHARES))
+        self._set_form(replace(form, user_power=user_power), min(1, strength / _FULL_FORM))
         self._score()
-        if not self._targets:
-            return strength
         self.floors.aim(min(1, strength / TARGET_STRENGTH))
-        return max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH))
+        return spread
 
     def _score(self) -> None:
         self._shortlists.score(self.audience.scorer(self._rule, self._item_scale, np.zeros(len(self._inside))))
@@ -159,6 +162,7 @@ class CatalogueSolver:
         """Move every price towards what the item's exposure earns it; give the slots where that ends."""
         start = self._evenness(self.base_slots)
         wanted = start + spread * max(_MOST_EVENNESS * min(1, self._mean_slots) - start, 0)
+        knee, decay = np.interp(spread, _SPREADS, _KNEES), np.interp(spread, _SPREADS, _DECAYS)
         if not spread:
             self._spreading, self._curve = np.zeros_like(self._spreading), 0.0
         gain, (velocity, last_gap) = np.ones_like(self._spreads), np.zeros((2, len(self._spreads)))
@@ -168,14 +172,14 @@ class CatalogueSolver:
             settling = min(1, left / (0.3 * _SWEEPS))
             self.floors.step(slots, only_up=only_up and settling < 1)
             if spread and not (only_up and self._targets):
-                share = (1 + slots / (_KNEE * self._mean_slots)) ** -_DECAY
+                share = (1 + slots / (knee * self._mean_slots)) ** -decay
                 lift = np.clip(0.35 * (wanted - self._evenness(slots)), -0.04, 0.04) * settling
                 lift = float(np.clip(lift, -self._curve, _HIGHEST_CURVE - self._curve))
                 self._curve += lift
                 self._spreading = self._spreading + lift * share
                 gap = self._curve * share + spread * self._group_price(worth) - self._spreading
                 # A Newton step: a higher price wins slots, and those lower the price that is earned.
-                stiffness = self._curve * _DECAY * share * (slots + 1) / (_KNEE * self._mean_slots + slots)
+                stiffness = self._curve * decay * share * (slots + 1) / (knee * self._mean_slots + slots)
                 gain = np.clip(gain * np.where(gap * last_gap < 0, 0.7, 1.1), 0.1, 2)
                 limit = self._spreads * gain * settling
                 step = np.clip(0.7 * gap * limit / (limit + stiffness), -limit, limit)

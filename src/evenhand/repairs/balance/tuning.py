@@ -11,7 +11,7 @@ from evenhand.progress import track
 from evenhand.repairs.balance.catalogue import CatalogueSolver, Form
 from evenhand.repairs.budget import Judge
 
-_LADDERS = {"popularity": (0.0, 1.0, 2.0, 3.0), "item_power": (-0.2, 0.0, 0.2, 0.4), "user_power": (0.6, 0.75, 0.9)}
+_LADDERS = {"popularity": (0.0, 1.0, 2.0, 3.0), "item_power": (-0.2, 0.0, 0.2, 0.5), "user_power": (0.2, 0.5, 0.75, 0.9)}
 _REO_COST = 0.15
 """The share of NDCG that one unit of REO is worth: about what a group's price pays for it."""
 _LEANS = (0.08, 0.16, 0.24, 0.32, 0.4)
@@ -28,7 +28,7 @@ class _Tried(NamedTuple):
 def tuned_form(
     form: Form, open_settings: list[str], solver: CatalogueSolver, judge: Judge, strength: float | None
 ) -> Form:
-    """A step away from the defaults must gain half its standard error: noise would otherwise eat the budget."""
+    """A step away from the defaults must gain more than its standard error: noise would otherwise eat the budget."""
     judged = np.isin(np.arange(len(judge.base_ndcg)), solver.audience.users)
 
     def tried(trial: Form) -> _Tried:
@@ -51,7 +51,7 @@ def tuned_form(
             for value in values:
                 trial = tried(replace(best.form, **{name: value}))
                 error = np.sqrt(((trial.ndcg - best.ndcg)[judged] ** 2).sum()) / judge.base_ndcg[judged].sum()
-                if not trial.cost < best.cost - error / 2:
+                if not trial.cost < best.cost - error:
                     break
                 best = trial
             if best is not start:
