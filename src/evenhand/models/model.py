@@ -167,9 +167,9 @@ class Model:
     def require_scores(self, pool: Codes) -> None:
         """Say so where the model has learned nothing of a pool's items, as their order would be arbitrary."""
         root = self.root
-        if not isinstance(root.scorer, FactorScorer) or root.recipe.method == "popular":
+        if not isinstance(root.scorer, Embeddings) or root.recipe.method == "popular":
             return
-        blank = np.count_nonzero(~root.scorer.item_factors[pool].any(axis=1) & (self.data.item_counts[pool] == 0))
+        blank = np.count_nonzero(~root.scorer.vectors[1][pool].any(axis=1) & (self.data.item_counts[pool] == 0))
         if blank and blank == len(pool):
             raise InputError(
                 f"This {root.recipe.method} model cannot score the pool: its items have no interactions, and the model "
