@@ -14,12 +14,12 @@ from evenhand.data.pairs import no_pairs
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.serving.steps import steps_of
 
-ALONE = ["balance", "head-penalty", "magnitude", "noise", "scale", "gen", "dpp", "xquad", "calibrated"]
+ALONE = [name for name in registry.REPAIRS if registry.method_class(name).serves_one_user]
 
 
 @pytest.fixture(scope="module", params=ALONE)
-def repaired(request, base):
-    return registry.method_class(request.param)(strength=0.6).fit(base)
+def repaired(request, base, parts):
+    return registry.method_class(request.param)(strength=0.6).fit(base, parts.valid if request.param == "uof" else None)
 
 
 @pytest.fixture(scope="module")
