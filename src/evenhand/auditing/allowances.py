@@ -59,7 +59,7 @@ def _of_spread(events: Doubles, chances: Doubles) -> Doubles:
 def _unserved_items(mdg: Doubles, shares: Sequence[float]) -> dict[str, Array]:
     """How far the lowest MDGs rise when the number of items at zero falls by two standard errors."""
     unserved, luckier = np.flatnonzero(mdg == 0), mdg.copy()
-    error = np.sqrt(len(unserved) * (1 - len(unserved) / max(np.count_nonzero(mdg >= 0), 1)))
+    error = np.sqrt(len(unserved) * (1 - len(unserved) / max(int(np.count_nonzero(mdg >= 0)), 1)))
     luckier[unserved[: int(np.ceil(2 * error))]] = 1
     ends = mdg_ends(np.stack([mdg, luckier]), shares)
-    return {name: np.nan_to_num(np.ptp(both)) for name, both in ends.items() if name.startswith("mdg_min")}
+    return {name: np.asarray(np.nan_to_num(np.ptp(both))) for name, both in ends.items() if name.startswith("mdg_min")}

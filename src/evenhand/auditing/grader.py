@@ -72,7 +72,7 @@ class Grader:
 
     @cached_property
     def graded(self) -> Mask:
-        return np.diff(self.shard.test.indptr) > 0
+        return np.asarray(np.diff(self.shard.test.indptr) > 0)
 
     @cached_property
     def request(self) -> Request:

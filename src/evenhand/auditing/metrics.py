@@ -12,7 +12,8 @@ GAP_METRICS = ("precision", "recall", "ndcg")
 
 def ratio(top: Array, bottom: Array) -> Doubles:
     quotient = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), np.nan)
-    return np.divide(top, bottom, out=quotient, where=bottom > 0)
+    np.divide(top, bottom, out=quotient, where=bottom > 0)
+    return quotient
 
 
 def measure(sums: Sums, catalogue: Catalogue, mdg_shares: Sequence[float] = ()) -> dict[str, Doubles]:

@@ -4,7 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,7 @@ from evenhand.errors import InputError
 from evenhand.storage import stored
 
 _log = logging.getLogger("evenhand")
+_SAID: WeakKeyDictionary[Ids, set[str]] = WeakKeyDictionary()
 
 
 @stored("dataset")
@@ -113,7 +115,7 @@ class Dataset:
 
     @cached_property
     def user_counts(self) -> Array:
-        return np.diff(self.train.indptr).astype(np.int64)
+        return np.asarray(np.diff(self.train.indptr), np.int64)
 
     @cached_property
     def item_counts(self) -> Array:
@@ -163,11 +165,17 @@ class Dataset:
             self.items.require_overlap(pairs["item"], "the validation data", "the model")
             raise InputError("The validation data has no pair whose user and item the model both knows.")
         if not known.all():
-            _log.warning(
+            self._say_once(
                 f"Passed over {(~known).sum():,} of {len(pairs):,} validation rows: {(users < 0).sum():,} of users "
                 f"and {(~known & (users >= 0)).sum():,} of items that the model does not know."
             )
         return pair_matrix(users, items, self.shape) if known.any() else None
+
+    def _say_once(self, note: str) -> None:
+        """A model and each of its repairs read the same validation data."""
+        if note not in (said := _SAID.setdefault(self.users, set())):
+            said.add(note)
+            _log.warning(note)
 
     def pool(self, source: Source) -> Codes:
         """The sorted codes of a pool of items."""
@@ -185,7 +193,7 @@ def each(sources: Source | Sequence[Source] | None) -> list[Source]:
     """An option that takes no source, one or several, as a list."""
     if sources is None:
         return []
-    return list(sources) if isinstance(sources, list | tuple) else [sources]
+    return list(sources) if isinstance(sources, list | tuple) else [cast(Source, sources)]
 
 
 def id_column(table: pl.DataFrame | None) -> list[pl.Series]:

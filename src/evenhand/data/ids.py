@@ -87,7 +87,7 @@ class Ids:
             table, lowest = self._table
             return table.item(value - lowest) if 0 <= value - lowest < len(table) else -1
         ordered, order = self._ordered
-        place = bisect_left(ordered, value)  # type: ignore[arg-type]
+        place = bisect_left(ordered, value)  # type: ignore[type-var]
         return int(order[place]) if place < len(self) and ordered[place] == value else -1
 
     @cached_property

@@ -36,7 +36,10 @@ class Split:
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> Self:
-        return cls(*(read_interactions(Path(folder, f"{part}.parquet")) for part in PARTS))
+        """The validation and test parts may have no rows."""
+        train, *paths = (Path(folder, f"{part}.parquet") for part in PARTS)
+        rows = read_interactions(train)
+        return cls(rows, *(rows.clear() if read_pairs(path).is_empty() else read_interactions(path) for path in paths))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `train.parquet`, `valid.parquet` and `test.parquet`: all three or none."""

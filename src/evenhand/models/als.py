@@ -4,12 +4,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, csr_matrix
 
 from evenhand.arrays import Array, Doubles, Floats, summing_kernel
 from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
+from evenhand.errors import InputError
 from evenhand.limits import check_memory
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
@@ -66,7 +67,7 @@ class ALS(Trainer):
 
     def first_guess(self, data: Dataset) -> dict[str, Any]:
         pairs = max(data.train.nnz, 1)
-        density = pairs / max(np.count_nonzero(data.user_counts) * np.count_nonzero(data.item_counts), 1)
+        density = pairs / max(int(np.count_nonzero(data.user_counts) * np.count_nonzero(data.item_counts)), 1)
         alpha = self.alpha or float(f"{np.clip(0.1 / density, 3, 40):.2g}")
         # The penalty wipes out every direction weaker than itself, so very little data needs a smaller one.
         regularization = float(f"{min(30 + alpha, 0.05 * alpha * np.sqrt(pairs)):.2g}")
@@ -98,7 +99,7 @@ class ALS(Trainer):
 
     def _solve(self, train: csr_array) -> FactorScorer:
         from implicit.cpu.als import AlternatingLeastSquares
-        from scipy.sparse import csr_matrix
+        from implicit.recommender_base import ModelFitError
 
         check_memory(8 * sum(train.shape) * (self.factors or 0) + 24 * train.nnz, "training ALS")
         steps = track(range(self.iterations), "Training ALS")
@@ -111,12 +112,18 @@ class ALS(Trainer):
                 num_threads=worker_count(),
                 random_state=self.seed,
             )
-            solver.fit(csr_matrix(train), show_progress=False, callback=lambda *_: next(steps))
+            try:
+                solver.fit(csr_matrix(train), show_progress=False, callback=lambda *_: next(steps))
+            except ModelFitError as error:
+                raise InputError(
+                    "ALS gave factors that are not finite. Lower alpha, or raise regularization."
+                ) from error
         next(steps, None)
         return FactorScorer(solver.user_factors, solver.item_factors)
 
     def _least_squares(self, pairs: csr_array, others: Floats, gram: Doubles) -> Floats:
-        assert self.alpha is not None and self.regularization is not None
+        assert self.alpha is not None
+        assert self.regularization is not None
         width = others.shape[1]
         vectors, penalised = np.empty((pairs.shape[0], width), np.float32), gram + self.regularization * np.eye(width)
         for rows in spans(len(vectors), 1 + _CELLS_AT_ONCE // width**2):

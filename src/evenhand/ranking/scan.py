@@ -57,7 +57,7 @@ def _kth_floor(table: Array, row: int, k: int, maxima: Array) -> int:
         middle, reached = np.int32((low + high) >> 1), 0
         for place in range(len(maxima)):
             reached += maxima[place] >= middle
-        low, high = (middle, high) if reached >= k else (low, middle)
+        low, high = (int(middle), high) if reached >= k else (low, int(middle))
         if k <= reached <= k + k // 16:
             break
     return low

@@ -62,5 +62,5 @@ def _extended(model: Model, growth: Growth, pool: Codes | None) -> Model:
             still_new = grown[growth.after.item_counts[grown] == 0]
             pool = still_new if len(still_new) else grown
     scene = Scene(base, record.k, record.mdg_depth, pool, model.state, growth)
-    extended = method.apply(scene, record.strength, record.max_loss, record.curve)
-    return extended
+    repaired: Model = method.apply(scene, record.strength, record.max_loss, record.curve)
+    return repaired

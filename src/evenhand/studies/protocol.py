@@ -60,6 +60,8 @@ class Protocol:
             raise InputError("--min-rating applies when a log is split. Give it to `evenhand split`.")
         else:
             parts = interactions if isinstance(interactions, Split) else Split.read(_path(interactions))
+        if parts.test.is_empty():
+            raise InputError("The split has no test rows, so there is nothing to audit.")
         user_table = None if users is None else read_side_table(users, "user")
         item_table = None if items is None else read_side_table(items, "item")
         return cls(parts, user_table, item_table, user_group, item_group, content, k, mdg_depth)
@@ -96,7 +98,7 @@ class Protocol:
         return replace(model, data=data.anonymous())
 
     def validation(self, data: Dataset) -> csr_array | None:
-        return data.validation(self.split.valid)
+        return None if self.split.valid.is_empty() else data.validation(self.split.valid)
 
     def scene(self, model: Model) -> Scene:
         pool = self.pool

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from evenhand.arrays import Array
 from evenhand.data.pairs import no_pairs, pair_matrix, row_codes
 from evenhand.models.cold.layers import Layer, Standardiser, Towers
-from evenhand.models.cold.parts import ContentLayer, Network, Tower, frozen
+from evenhand.models.cold.parts import BatchNorm, ContentLayer, Network, Tower, frozen
 from evenhand.models.cold.trainer import Lesson
 from evenhand.models.deepmusic import DeepMusic, DeepMusicMapping
 from evenhand.models.dropoutnet import DropoutNet, DropoutNetMapping
@@ -56,7 +56,7 @@ class TwoTowers(Network):
         self.user_scaling = Standardiser.of(users[lesson.data.user_counts > 0])
         self.item_scaling = Standardiser.of(items[lesson.warm], limit)
         self.content = ContentLayer(lesson.content.shape[1], settings.hidden, settings.content_dropout, sd=0.01)
-        self.content_norm = nn.BatchNorm1d(settings.hidden)
+        self.content_norm = BatchNorm(settings.hidden)
         self.user, self.item = Tower(users.shape[1], settings.hidden), Tower(item_inputs, settings.hidden)
 
     def random_targets(self, users: Array, items: Array) -> Tensor | float:

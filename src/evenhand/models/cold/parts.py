@@ -39,12 +39,21 @@ class ContentLayer(nn.Module):
         return sums + self.bias
 
 
+class BatchNorm(nn.BatchNorm1d):
+    """A batch of one row has no spread of its own, so it takes the running one."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if len(input) > 1:
+            return super().forward(input)
+        return nn.functional.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
+
+
 class Tower(nn.Module):
     """Linear, batch normalisation, tanh, linear."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.first, self.norm, self.last = nn.Linear(inputs, width), nn.BatchNorm1d(width), nn.Linear(width, width)
+        self.first, self.norm, self.last = nn.Linear(inputs, width), BatchNorm(width), nn.Linear(width, width)
         self.last.weight.data *= 0.3  # So that the first dot products are near the targets, which are mostly 0.
 
     def forward(self, rows: Tensor) -> Tensor:
