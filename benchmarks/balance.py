@@ -1,6 +1,6 @@
 """What `balance` reaches, whether it keeps its budget, and what it costs to fit.
 
-python -m benchmarks.balance catalogue | new-items | budget [SPLITS] | sellers | speed | scale
+python -m benchmarks.balance catalogue | new-items | budget [SPLITS] | new-item-budget [SPLITS] | sellers | speed | scale
 """
 
 import logging
@@ -64,7 +64,7 @@ def new_items():
         models = {"base": base, f"default budget ({fitted.repair.strength:.2f})": fitted}
         within = [
             (strength, model)
-            for strength, model in curve(fitted, deep.scene(base), np.arange(0.5, 0.81, 0.05))
+            for strength, model in curve(fitted, deep.scene(base), np.arange(0.35, 0.61, 0.025))
             if deep.audit(deep.lists(model), references=False)["ndcg"] >= least_ndcg
         ]
         models |= {f"at Gen's NDCG ({strength:.2f})": model for strength, model in within[-1:]}
@@ -100,9 +100,40 @@ def budget(splits="20", *names):
     print_table(["Set", *headers], rows)
 
 
+def new_item_budget(splits="10"):
+    citeulike, movies = DATA / "citeulike-a", DATA / "ml1m-cold"
+    tagged = pl.read_parquet(citeulike / "item_tags.parquet").group_by("item").agg(pl.col("tag").cast(pl.String))
+    sets = {
+        "citeulike-a": (
+            pl.read_parquet(citeulike / "interactions.parquet").join(tagged, on="item", how="semi"),
+            tagged,
+        ),
+        "ml1m-cold": (
+            pl.concat(list(vars(eh.Split.read(movies)).values())),
+            pl.read_parquet(movies / "items.parquet").drop("split"),
+        ),
+    }
+    rows = []
+    for name, (log, items) in sets.items():
+        runs = []
+        for seed in range(1, 1 + int(splits)):
+            protocol = Protocol(eh.split(log, "new-items", seed=seed), items=items)
+            base = eh.DeepMusic(hidden=0).learn(protocol.dataset(), None)
+            fair = eh.Balance(max_loss=BUDGET).learn(protocol.scene(base), protocol.validation(base.data))
+            before, after = (protocol.audit(protocol.lists(model), references=False) for model in (base, fair))
+            runs.append([1 - after["ndcg"] / before["ndcg"], before["mdg_min20"], after["mdg_min20"]])
+            print(name, seed, f"{fair.repair.strength:.3f}", *np.round(runs[-1], 4), file=sys.stderr)
+        loss, mdg_before, mdg_after = np.array(runs).T
+        mdg = f"{mdg_before.mean():.4f} to {mdg_after.mean():.4f}"
+        rows.append([name, f"{(loss <= BUDGET).sum()} of {splits}", f"{np.median(loss):.1%}", f"{loss.max():.1%}", mdg])
+    print_table(["Set", "Within 3%", "Median loss", "Largest", "MDG-min20% at depth 10"], rows)
+
+
 def sellers():
     folder = DATA / "amazon-beauty"
-    protocol = Protocol.read(folder / "interactions.parquet", items=folder / "items.parquet", item_group="brand")
+    protocol = Protocol.read(
+        folder / "interactions.parquet", items=folder / "items.parquet", item_group="brand_inferred"
+    )
     base = eh.ALS().learn(protocol.dataset(), protocol.validation(protocol.dataset()))
     rows, before = [], protocol.audit(protocol.lists(base), references=False)
     for settings in ({"strength": 0}, {"min_group_slots": 10}, {"min_group_share": 0.3}, {"max_head_share": 0.4}, {}):
@@ -155,7 +186,10 @@ def scale():
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    jobs = {job.__name__.replace("_", "-"): job for job in (catalogue, new_items, budget, sellers, speed, scale)}
+    jobs = {
+        job.__name__.replace("_", "-"): job
+        for job in (catalogue, new_items, budget, new_item_budget, sellers, speed, scale)
+    }
     if sys.argv[1:2] and sys.argv[1] in jobs:
         jobs[sys.argv[1]](*sys.argv[2:])
     else:

@@ -169,3 +169,16 @@ def test_the_worst_off_new_items_rise_and_accuracy_holds():
     before, after = (grader.values(each.rank(grader.request)) for each in (model, fair))
     assert after["mdg_min20"] > 1.2 * before["mdg_min20"]
     assert after["ndcg"] > 0.95 * before["ndcg"]
+
+
+def test_prices_fit_the_lists_that_exclusions_leave(base, parts):
+    shown = [base.recommend(k=15), parts.valid]
+    method = eh.Balance(strength=0.2, **FORM)
+
+    def gini(model, exclude):
+        return eh.audit(model.recommend(exclude=exclude), train=parts.train, test=parts.test)["gini"]
+
+    wanted = gini(base, shown) - 0.2 * (gini(base, shown) - 0.2)
+    assert gini(method.fit(base, parts.valid, exclude=shown[1:]), shown[1:]) < gini(base, shown[1:]) - 0.1
+    assert gini(method.fit(base, exclude=shown), shown) == pytest.approx(wanted, abs=0.03)
+    assert gini(method.fit(base), shown) < wanted - 0.06

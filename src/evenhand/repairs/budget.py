@@ -51,13 +51,15 @@ class Judge:
             scene = replace(scene, pool=items[data.item_counts[items] == 0])
             if not len(scene.request.items):
                 raise InputError("The pool holds new items, so the validation data must hold other new items.")
+        if scene.seen is not None and (both := scene.seen.multiply(valid)).nnz:
+            scene = replace(scene, seen=scene.seen - both)
         users = scene.request.users
         if sample_seed is not None and len(users) > MOST_USERS:
-            share = MOST_USERS / max(np.count_nonzero(np.diff(valid.indptr)), MOST_USERS)
+            share = MOST_USERS / max(int(np.count_nonzero(np.diff(valid.indptr))), MOST_USERS)
             draws = sample_draws(len(users), sample_seed)
             chosen = draws < np.where(np.diff(valid.indptr) > 0, share, MOST_USERS / len(users))
             users, valid = users[chosen], keep_pairs(valid, chosen[row_codes(valid)])
-        grader = Grader.of(data, valid, k=scene.k, mdg_depth=scene.mdg_depth, pool=scene.pool)
+        grader = Grader.of(data, valid, k=scene.k, mdg_depth=scene.mdg_depth, seen=scene.seen, pool=scene.pool)
         if not grader.graded.any():
             raise InputError("No validation pair has an item of the pool, so the repair's cost cannot be measured.")
         return cls(scene, grader, replace(grader.request, users=users))
@@ -84,9 +86,9 @@ class Judge:
         lists = self.base_lists if outcome is None else self.lists(outcome)
         ndcg = self.grader.accuracy(lists)
         loss, error = self.loss(ndcg)
-        expected = loss
+        expected = loss if outcome is None or outcome.least_loss is None else max(loss, outcome.least_loss)
         if outcome is not None and outcome.policy is None and not self.scene.cold:
-            expected = max(loss, _lost(self._base_ndcg_later, self._ndcg_later(outcome.scorer))[0])
+            expected = max(expected, _lost(self._base_ndcg_later, self._ndcg_later(outcome.scorer))[0])
         if protected is not None:
             theirs, their_error = self.loss(ndcg, protected)
             # A small group's own figure is mostly noise, so it is trusted only as far as groups plausibly differ.

@@ -1,5 +1,6 @@
 """The simplest repair, as a yardstick for the others: take one amount off the score of every popular item."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from evenhand.arrays import Mask
 from evenhand.data.groups import HEAD_SHARE, most_popular
-from evenhand.ranking.engine import Request, top_k
+from evenhand.ranking.engine import top_k
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.scene import Adjustment, Dial, Scene
 
@@ -35,7 +36,7 @@ def displacing_penalty(scene: Scene, head: Mask, share: float) -> float:
     data, pool = scene.data, scene.request.items
     users = scene.request.users[:: 1 + len(data.users) // _SAMPLE].copy()
     best_head, best_tail = (
-        top_k(scene.model.scorer, Request(scene.k, users, data.train, pool[part])).scores
+        top_k(scene.model.scorer, replace(scene.request, users=users, pool=pool[part])).scores
         for part in (head[pool], ~head[pool])
     )
     # A user's best head item keeps its slot until it falls under their k-th tail item, the second until the (k-1)-th.

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Mask
+from evenhand.data.dataset import each
 from evenhand.data.sources import Source
 from evenhand.errors import InputError
 from evenhand.method import Method
@@ -38,6 +39,7 @@ class Repair(Method):
         model: Model,
         valid: Source | None = None,
         *,
+        exclude: Source | Sequence[Source] | None = None,
         pool: Source | None = None,
         k: int = 10,
         mdg_depth: int | None = None,
@@ -49,6 +51,7 @@ class Repair(Method):
         """Repair `model` for lists of `k`. `valid` is held-out data, on which the cost is measured.
 
         Where `pool` holds new items, `valid` holds other new items; the strength found on those carries over.
+        `exclude` is what the lists will leave out beside the training pairs; the repair is fitted to such lists.
         """
         if not isinstance(model, Model):
             raise InputError(f"{self.name} takes a model, not {type(model).__name__}. See evenhand.load.")
@@ -56,7 +59,8 @@ class Repair(Method):
         check_k(k)
         check_k(mdg_depth)
         data = model.data.described(users=users, items=items, user_group=user_group, item_group=item_group)
-        scene = Scene(replace(model, data=data.anonymous()), k, mdg_depth, None if pool is None else data.pool(pool))
+        codes, seen = None if pool is None else data.pool(pool), data.seen(exclude) if each(exclude) else None
+        scene = Scene(replace(model, data=data.anonymous()), k, mdg_depth, codes, seen=seen)
         return self.learn(scene, None if valid is None else data.validation(valid))
 
     def learn(self, scene: Scene, valid: csr_array | None) -> Model:

@@ -54,6 +54,8 @@ class Outcome(NamedTuple):
     policy: Policy | None = None
     state: Any = None
     """Stored with the model."""
+    least_loss: float | None = None
+    """What the method itself expects to lose at least. A smaller loss on validation data is taken for luck."""
 
 
 Dial: TypeAlias = Callable[[float], Outcome]

@@ -90,7 +90,7 @@ class Balance(Repair):
             return lambda _: Outcome(base)
         if scene.cold:
             new_items = self._new_item_solver(scene)
-            return lambda strength: new_items.solve(self.odds or UNFITTED_ODDS, strength).outcome(base)
+            return lambda strength: new_items.solve(self.odds or UNFITTED_ODDS, strength)
         solver = self._solver(scene)
 
         def at(strength: float) -> Outcome:

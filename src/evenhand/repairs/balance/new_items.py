@@ -16,15 +16,20 @@ from evenhand.data.pairs import positions, row_codes
 from evenhand.ranking.engine import top_k
 from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.balance.levels import item_moments
-from evenhand.repairs.balance.prices import JITTER, Audience, Prices
-from evenhand.repairs.scene import Scene
+from evenhand.repairs.balance.prices import JITTER, Audience, UserRule
+from evenhand.repairs.scene import Outcome, Scene
 from evenhand.threads import in_parallel, one_blas_thread, spans
 
 UNFITTED_ODDS = (2.5, 0.4, 0.0, 0.0, 1.0, -5.0)
 """Weights, in the log odds of a user wanting an item, of: the score, the score standardised within the item, the
 item's mean and log deviation, the user's log activity, and 1."""
-_HIGHEST_FLOOR = 2.0
-"""At strength 1, as a multiple of the base model's mean expected MDG: a unit that carries over between pools."""
+_MOST_COST = 0.12
+"""The share of the top k's base score that is given up at strength 1; at s it is s² of that. The floor is solved for
+this cost, because the cost, unlike the floor, means the same in a pool of another size or mix."""
+_LOSS_PER_COST = 0.75
+"""NDCG mostly falls by as much as the cost. One pool can gain from its few underrated items; the next need not."""
+_HIGHEST_FLOOR = 3.0
+"""As a multiple of the base model's mean expected MDG."""
 _GIVE = 0.7
 """The floor gives way under a high price. Without that, one just too high to hold would push up every price at once."""
 _FLATTENING = 0.8
@@ -32,7 +37,7 @@ _FLATTENING = 0.8
 _ACTIVITY_POWER = 0.15
 """Heavy users hold most of the demand for niche items, so prices count for a little more with them."""
 _FULL_FORM = 0.25
-_FIRST_PASSES, _LATER_PASSES = 14, 6
+_FIRST_PASSES, _LATER_PASSES = 18, 7
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 50, 50_000
 
 
@@ -48,6 +53,7 @@ class NewItemSolver:
         earlier = self.audience.earlier_duals()
         self._duals = np.zeros(len(self._pool)) if earlier is None else np.nan_to_num(earlier[self._pool])
         self._passes, self._odds = _FIRST_PASSES, tuple[float, ...]()
+        self._floor, self._strength = 1.6, 1.0
 
     def fit_odds(self, valid: csr_array) -> tuple[float, ...]:
         """From validation pairs of this pool's items, against pairs drawn at random."""
@@ -68,22 +74,32 @@ class NewItemSolver:
         oversampling = len(examples) / wanted.nnz * len(self.audience.users) * len(self._pool) / drawn
         return *fitted.coef_[0].tolist(), float(fitted.intercept_[0] - np.log(oversampling))
 
-    def solve(self, odds: Sequence[float], strength: float) -> Prices:
+    def solve(self, odds: Sequence[float], strength: float) -> Outcome:
         if tuple(odds) != self._odds:
             self._expect(tuple(odds))
         blend = min(1, strength / _FULL_FORM)
         rule = replace(self.audience.rule, activity_power=blend * _ACTIVITY_POWER, jitter=JITTER * blend)
-        floor, small = strength * _HIGHEST_FLOOR * self._base_mdg, 0.03 * self._base_mdg + 1e-9
+        allowed, small = _MOST_COST * strength**2, 0.03 * self._base_mdg + 1e-9
+        self._floor *= (strength / self._strength) ** 0.4
         gain, last = np.ones((2, len(self._pool)))
-        for left in range(self._passes, 0, -1):
-            mdg = self._expected_mdg(self.audience.scorer(rule, *self._scale_and_price()))
-            gap = np.clip(np.log((floor + small) / (mdg + small)) - _GIVE * self._duals, -1.5, 1.5)
+        for done in range(self._passes):
+            mdg, cost = self._measure(rule)
+            settling = min(1, (self._passes - done + 1) / 4)
+            if done >= self._passes // 3:  # The prices must first catch up with the floor.
+                change = np.clip(np.log(allowed / max(cost, allowed / 10)), -1.5, 1.5)
+                self._floor = min(self._floor * np.exp(0.12 * change), _HIGHEST_FLOOR)
+            gap = np.log((self._floor * self._base_mdg + small) / (mdg + small)) - _GIVE * self._duals
             gain, last = np.clip(gain * np.where(gap * last < 0, 0.7, 1.2), 0.2, 3), gap
-            step = 0.5 * self._deviation[self._pool] * gain * min(1, (left + 1) / 4)
-            self._duals = np.clip(self._duals + step * gap, 0, 2)
-        self._passes = _LATER_PASSES
+            step = 0.5 * self._deviation[self._pool] * gain * settling
+            self._duals = np.clip(self._duals + step * np.clip(gap, -1.5, 1.5), 0, 2)
+        for _ in range(self._passes):
+            if (cost := self._measure(rule)[1]) <= 1.05 * allowed:
+                break
+            self._duals *= (allowed / cost) ** 0.25
+        self._passes, self._strength = _LATER_PASSES, strength
         scale, price = self._scale_and_price()
-        return self.audience.prices(rule, scale, price, price)
+        outcome = self.audience.prices(rule, scale, price, price).outcome(self.audience.scene.model.scorer)
+        return outcome._replace(least_loss=_LOSS_PER_COST * cost)
 
     def _scale_and_price(self) -> tuple[Doubles, Doubles]:
         price = np.zeros(len(self._mean))
@@ -109,12 +125,21 @@ class NewItemSolver:
         with one_blas_thread():
             totals = in_parallel(lambda n: sum(map(demand, parts[n::8]), np.zeros(len(self._pool))), range(8), "Demand")
         self._demand = np.sum(totals, axis=0) + 1e-12
-        self._base_mdg = float(self._expected_mdg(self.audience.base).mean())
+        mdg, self._base_score = self._expected(self.audience.base)
+        self._base_mdg = float(mdg.mean())
 
-    def _expected_mdg(self, scorer: Scorer) -> Doubles:
-        lists = top_k(scorer, replace(self.audience.request, k=self._depth)).items
+    def _measure(self, rule: UserRule) -> tuple[Doubles, float]:
+        """Each item's expected MDG at the present prices, and their cost."""
+        mdg, score = self._expected(self.audience.scorer(rule, *self._scale_and_price()))
+        return mdg, 1 - score / self._base_score if self._base_score > 0 else 0
+
+    def _expected(self, scorer: Scorer) -> tuple[Doubles, float]:
+        """Each item's expected MDG, and the discounted sum of the base scores in the top k."""
+        request = self.audience.request
+        lists = top_k(scorer, replace(request, k=max(request.k, self._depth))).items
         users, places = np.nonzero(lists >= 0)
-        items = lists[users, places]
-        chance = self._chance(self.audience.normalised.pairs(users.astype(np.int32), items), users, items)
-        gains = np.bincount(items, chance / np.log2(2.0 + np.arange(lists.shape[1]))[places], len(self._mean))
-        return np.asarray(gains[self._pool] / self._demand)
+        items, discounts = lists[users, places], 1 / np.log2(2.0 + np.arange(lists.shape[1]))[places]
+        scores = self.audience.normalised.pairs(users.astype(np.int32), items)
+        gains = self._chance(scores, users, items) * discounts * (places < self._depth)
+        mdg = np.bincount(items, gains, len(self._mean))[self._pool] / self._demand
+        return mdg, float((scores * discounts)[places < request.k].sum())

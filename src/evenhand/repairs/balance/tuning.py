@@ -11,7 +11,11 @@ from evenhand.progress import track
 from evenhand.repairs.balance.catalogue import CatalogueSolver, Form
 from evenhand.repairs.budget import Judge
 
-_LADDERS = {"popularity": (0.0, 1.0, 2.0, 3.0), "item_power": (-0.2, 0.0, 0.2, 0.5), "user_power": (0.2, 0.5, 0.75, 0.9)}
+_LADDERS = {
+    "popularity": (0.0, 1.0, 2.0, 3.0),
+    "item_power": (-0.2, 0.0, 0.2, 0.5),
+    "user_power": (0.2, 0.5, 0.75, 0.9),
+}
 _REO_COST = 0.15
 """The share of NDCG that one unit of REO is worth: about what a group's price pays for it."""
 _LEANS = (0.08, 0.16, 0.24, 0.32, 0.4)

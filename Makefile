@@ -1,0 +1,33 @@
+# Each target makes the virtual environment that it needs.
+PYTHON ?= python3
+
+.PHONY: demo test test-system lint
+
+demo: .venv-demo/ready
+	.venv-demo/bin/evenhand demo --out out
+
+test: .venv/ready
+	OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --dist loadfile -m "not system"
+
+# Needs Java 17, Chromium and a second Python (3.13).
+test-system: .venv/ready-system
+	.venv/bin/pytest -m system
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/ready-system: .venv/ready
+	.venv/bin/pip install --quiet --editable ".[dev,spark,system]"
+	touch $@

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+import evenhand as eh
+from evenhand.models.model import Trial
+from evenhand.repairs.budget import SAFETY, Judge, strongest_within
+from evenhand.repairs.scene import Scene
+
+
+@pytest.fixture(scope="module")
+def judge(base, parts):
+    return Judge.of(Scene(base), base.data.validation(parts.valid))
+
+
+def search(judge, bound_at):
+    return strongest_within(0.03, judge, lambda strength: Trial(strength, 0, 0, bound_at(strength), {}))
+
+
+def test_the_search_ends_just_under_the_budget(judge):
+    strength, curve = search(judge, lambda strength: 0.1 * strength)
+    assert 0.3 - 1 / 128 < strength <= 0.3
+    assert [trial.strength for trial in curve] == sorted({trial.strength for trial in curve})
+
+
+def test_a_lucky_dip_further_up_is_not_taken(judge):
+    assert search(judge, lambda strength: 0.05 if 0.2 < strength < 0.6 else 0)[0] <= 0.2
+
+
+def test_a_budget_that_nothing_keeps_leaves_the_lists_and_says_so(judge, caplog):
+    assert search(judge, lambda strength: 1)[0] == 0
+    assert "stay as they were" in caplog.text
+
+
+def test_the_standard_error_agrees_with_a_bootstrap(judge, base):
+    after = judge.grader.accuracy(eh.HeadPenalty(strength=0.6).fit(base).rank(judge.request))
+    samples = np.random.default_rng(0).choice(np.flatnonzero(judge.grader.graded), (4000, judge.grader.graded.sum()))
+    losses = 1 - after[samples].sum(axis=1) / judge.base_ndcg[samples].sum(axis=1)
+    assert judge.loss(after) == pytest.approx((losses.mean(), losses.std()), rel=0.06)
+
+
+def test_each_validation_item_is_ranked_with_the_others_taken_out(judge, base):
+    scores = base.scorer.user_factors.astype(float) @ base.scorer.item_factors.T
+    valid, expected = judge.grader.shard.test.toarray() > 0, np.zeros(len(scores))
+    for user in np.flatnonzero(valid.any(axis=1)):
+        rivals = scores[user, ~valid[user] & (base.data.train[[user]].toarray()[0] == 0)]
+        ranks = np.array([1 + (rivals > score).sum() for score in scores[user, valid[user]]])
+        best = (1 / np.log2(2 + np.arange(min(10, len(ranks))))).sum()
+        expected[user] = (1 / np.log2(1 + ranks[ranks <= 10])).sum() / best
+    assert judge._ndcg_later(base.scorer) == pytest.approx(expected)
+
+
+def test_the_chosen_strength_keeps_the_budget_with_its_margin(base, parts):
+    record = eh.HeadPenalty(max_loss=0.1).fit(base, parts.valid).repair
+    chosen = next(trial for trial in record.curve if trial.strength == record.strength)
+    assert 0 < chosen.loss + SAFETY * chosen.error <= chosen.bound <= 0.1
+    assert all(trial.bound > 0.1 for trial in record.curve if trial.strength > record.strength)
+
+
+def test_validation_pairs_that_were_trained_on_are_refused(base, parts):
+    with pytest.raises(eh.InputError, match="trained on"):
+        eh.HeadPenalty().fit(base, parts.train)

@@ -1,0 +1,66 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from evenhand.cli.app import build
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "(?:sh|bash|console)")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("evenhand ")]
+
+
+# The Spark page needs a cluster, so tests/spark runs it.
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p.name != "spark.md"], ids=lambda p: p.name
+)
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in blocks(page, "python"):
+        exec(compile(code, str(page), "exec"), names)
+    assert "eh" in names
+
+
+def test_the_guides_commands_run(tmp_path, monkeypatch, cli):
+    guide = ROOT / "docs" / "guide.md"
+    monkeypatch.chdir(tmp_path)
+    exec(blocks(guide, "python")[0], {})
+    for arguments in commands(guide):
+        finished = cli(*arguments)
+        assert finished.status == 0, (arguments, finished.err)
+
+
+@EACH_PAGE
+def test_commands_and_their_options_exist(page):
+    app = typer.main.get_command(build())
+    for arguments in commands(page):
+        command = app
+        while hasattr(command, "commands"):
+            command = command.commands[arguments.pop(0)]
+        known = {"--help", *(name for option in command.params for name in (*option.opts, *option.secondary_opts))}
+        assert {word.split("=")[0] for word in arguments if word.startswith("--")} <= known
+
+
+@EACH_PAGE
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
