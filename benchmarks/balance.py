@@ -1,6 +1,8 @@
 """What `balance` reaches, whether it keeps its budget, and what it costs to fit.
 
-python -m benchmarks.balance catalogue | new-items | budget [SPLITS] | new-item-budget [SPLITS] | sellers | speed | scale
+python -m benchmarks.balance JOB
+
+JOB: catalogue | new-items | budget [SPLITS] | new-item-budget [SPLITS] | sellers | speed | scale
 """
 
 import logging

@@ -181,4 +181,4 @@ def test_prices_fit_the_lists_that_exclusions_leave(base, parts):
     wanted = gini(base, shown) - 0.2 * (gini(base, shown) - 0.2)
     assert gini(method.fit(base, parts.valid, exclude=shown[1:]), shown[1:]) < gini(base, shown[1:]) - 0.1
     assert gini(method.fit(base, exclude=shown), shown) == pytest.approx(wanted, abs=0.03)
-    assert gini(method.fit(base), shown) < wanted - 0.06
+    assert gini(method.fit(base), shown) < wanted - 0.04

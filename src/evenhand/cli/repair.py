@@ -19,6 +19,7 @@ def repair(
     model: options.StoredModel,
     out: options.OutModel,
     valid: Annotated[Path | None, Option(help="Held-out interactions, to measure the cost on.")] = None,
+    exclude: options.Exclude = None,
     pool: options.Pool = None,
     k: options.K = 10,
     mdg_depth: options.MdgDepth = None,
@@ -37,6 +38,7 @@ def repair(
     repaired = chosen.fit(
         eh.load(model),
         files(valid),
+        exclude=files.each(exclude) or None,
         pool=files(pool),
         k=k,
         mdg_depth=mdg_depth,
@@ -59,6 +61,7 @@ def update(
     items: options.Items = None,
     user_factors: Annotated[Path | None, Option(help="Later users' factors, for an imported model.")] = None,
     item_factors: Annotated[Path | None, Option(help="Later items' factors, for an imported model.")] = None,
+    exclude: options.Exclude = None,
     pool: options.Pool = None,
 ) -> None:
     """Give a model later items, users or interactions, and refresh its repair."""
@@ -70,6 +73,7 @@ def update(
         items=files(items),
         user_factors=files(user_factors),
         item_factors=files(item_factors),
+        exclude=files.each(exclude) or None,
         pool=files(pool),
     )
     saved(updated, out)

@@ -1,15 +1,19 @@
 """Give a model later users, items or interactions, and refresh its repair without a new search."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
+from evenhand.data.dataset import each
 from evenhand.data.growth import Growth
 from evenhand.data.sources import Side, Source
 from evenhand.data.tables import read_factors, read_interactions, read_side_table
 from evenhand.errors import InputError
 from evenhand.models.model import Model
+from evenhand.repairs.repair import Repair
 from evenhand.repairs.scene import Scene
 
 
@@ -21,14 +25,15 @@ def update(
     items: Source | None = None,
     user_factors: Any = None,
     item_factors: Any = None,
+    exclude: Source | Sequence[Source] | None = None,
     pool: Source | None = None,
 ) -> Model:
     """A new model that also knows these. An imported model takes factors too, or a `factors` column in a table.
 
     A repair keeps its settings and strength. One that was fitted on a pool of new items moves on to those of them
-    that are still new, and the later new ones, unless `pool` names others.
+    that are still new, and the later new ones, unless `pool` names others. `exclude` is as in a repair's `fit`.
     """
-    if all(given is None for given in (interactions, users, items, user_factors, item_factors, pool)):
+    if all(given is None for given in (interactions, users, items, user_factors, item_factors, exclude, pool)):
         raise InputError("There is nothing to update with: give --items, --users or --interactions.")
     sources: dict[Side, Any] = {"user": users, "item": items}
     factors: dict[Side, Any] = {"user": user_factors, "item": item_factors}
@@ -46,21 +51,22 @@ def update(
         tables.get("item"),
         {side: read_factors(source, side) for side, source in factors.items() if source is not None},
     )
-    return _extended(model, growth, None if pool is None else growth.after.pool(pool))
+    seen = growth.after.seen(exclude) if each(exclude) else None
+    return _extended(model, growth, None if pool is None else growth.after.pool(pool), seen)
 
 
-def _extended(model: Model, growth: Growth, pool: Codes | None) -> Model:
+def _extended(model: Model, growth: Growth, pool: Codes | None, seen: csr_array | None) -> Model:
     method, record = model.recipe.build(), model.repair
     if record is None:
         extended: Model = method.extend(model, growth)
         return extended
-    base = _extended(record.base, growth, pool)
+    base = _extended(record.base, growth, pool, seen)
     if pool is None and record.pool is not None:
         pool = np.sort(growth.codes["item"][record.pool])
         if not model.data.item_counts[record.pool].any():
             grown = np.union1d(pool, np.flatnonzero(growth.later("item"))).astype(np.int32)
             still_new = grown[growth.after.item_counts[grown] == 0]
             pool = still_new if len(still_new) else grown
-    scene = Scene(base, record.k, record.mdg_depth, pool, model.state, growth)
-    repaired: Model = method.apply(scene, record.strength, record.max_loss, record.curve)
-    return repaired
+    scene = Scene(base, record.k, record.mdg_depth, pool, model.state, growth, seen=seen)
+    repair: Repair = method
+    return repair.apply(scene, record.strength, record.max_loss, record.curve)

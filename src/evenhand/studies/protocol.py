@@ -1,9 +1,8 @@
 """One split, ready for any model and repair: train on one part, choose on the second, grade on the third."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -136,5 +135,5 @@ def is_split(interactions: Source | Split) -> bool:
     return isinstance(interactions, Split) or Split.is_stored_in(getattr(interactions, "path", interactions))
 
 
-def _path(source: object) -> str:
-    return os.fspath(getattr(source, "path", source))  # type: ignore[arg-type]
+def _path(source: Any) -> str:
+    return str(getattr(source, "path", source))

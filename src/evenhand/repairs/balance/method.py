@@ -82,7 +82,9 @@ class Balance(Repair):
         if not open_settings:
             return self
         strength = TARGET_STRENGTH if self._targets else None
-        return self.with_settings(**vars(tuned_form(self._form, open_settings, self._solver(scene), judge, strength)))
+        return self.with_settings(
+            **vars(tuned_form(self._form, open_settings, self._solver(judge.scene), judge, strength))
+        )
 
     def dial(self, scene: Scene) -> Dial:
         base = scene.model.scorer
@@ -136,10 +138,10 @@ class Balance(Repair):
         assert valid is not None
         method: Balance = model.recipe.build()
         judge = Judge.of(scene, valid, sample_seed=self.seed)
-        full = judge.trial(TARGET_STRENGTH, method.dial(scene)(TARGET_STRENGTH), worst_served(judge))
-        solver = self._solver(scene)
+        full = judge.trial(TARGET_STRENGTH, method.dial(judge.scene)(TARGET_STRENGTH), worst_served(judge))
+        solver = self._solver(judge.scene)
         within = scene.scratch.get(("at", record.strength)) or solver.floors.describe(solver.base_slots)
-        verdict = "Meeting them" if solver.met else f"At best, {scene.scratch['at', TARGET_STRENGTH]}, which"
+        verdict = "Meeting them" if solver.met else f"At best, {solver.floors.describe(solver.slots)}, which"
         return (
             f"These targets cannot be met within a loss of {record.max_loss:.1%}. Within it, {within}. {verdict} "
             f"loses {full.loss:.1%} on validation data, or {full.bound:.1%} with the safety margin."

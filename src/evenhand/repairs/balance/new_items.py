@@ -112,7 +112,8 @@ class NewItemSolver:
 
     def _chance(self, scores: Floats, users: Array, items: Array) -> Doubles:
         traits = self._traits(np.nan_to_num(scores, neginf=0), users, items)
-        return np.asarray(expit(sum(w * trait for w, trait in zip(self._odds, [*traits, 1], strict=True))))
+        *weights, intercept = self._odds
+        return np.asarray(expit(sum(w * trait for w, trait in zip(weights, traits, strict=True)) + intercept))
 
     def _expect(self, odds: tuple[float, ...]) -> None:
         self._odds, users = odds, self.audience.request.users

@@ -36,24 +36,21 @@ def tuned_form(
     judged = np.isin(np.arange(len(judge.base_ndcg)), solver.audience.users)
 
     def tried(trial: Form) -> _Tried:
-        lists = solver.preview(trial, strength)
+        lists = solver.preview(trial, at)
         ndcg = judge.grader.accuracy(lists)
         return _Tried(trial, ndcg, judge.loss(ndcg, judged)[0] + _REO_COST * (judge.grader.values(lists)["reo"] or 0))
 
-    if strength is None:
-        for strength in _STRENGTHS:
-            solver.solve(form, strength)
-            if judge.loss(judge.grader.accuracy(solver.preview(form, strength)), judged)[0] > _TYPICAL_LOSS:
-                break
-    else:
-        solver.solve(form, strength)
-    best = tried(form)
+    for at in _STRENGTHS if strength is None else [strength]:
+        solver.solve(form, at)
+        best = tried(form)
+        if judge.loss(best.ndcg, judged)[0] > _TYPICAL_LOSS:
+            break
     for name in track([name for name in _LADDERS if name in open_settings], "Choosing the form"):
         ladder, start = _LADDERS[name], best
         place = ladder.index(getattr(form, name))
         for values in (ladder[place + 1 :], ladder[:place][::-1]):
             for value in values:
-                trial = tried(replace(best.form, **{name: value}))
+                trial = tried(Form(**vars(best.form) | {name: value}))
                 error = np.sqrt(((trial.ndcg - best.ndcg)[judged] ** 2).sum()) / judge.base_ndcg[judged].sum()
                 if not trial.cost < best.cost - error:
                     break
