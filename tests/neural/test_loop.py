@@ -73,7 +73,7 @@ def test_a_missing_device_is_refused():
 
 def test_missing_torch_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r"evenhand\[neural\]"), torch_session(Toy()):
+    with pytest.raises(InputError, match="extra `neural`"), torch_session(Toy()):
         pass
 
 

@@ -25,7 +25,7 @@ def torch_session(settings: NeuralSettings) -> Iterator["torch.device"]:
         import torch
     except ImportError as error:
         raise InputError(
-            f"Training {settings.name} needs PyTorch, which the extra `neural` brings: pip install 'evenhand[neural]'."
+            f"Training {settings.name} needs PyTorch. Install evenhand with the extra `neural`."
         ) from error
     device = _device(settings.device)
     gpus = [device.index] if device.type == "cuda" else []
