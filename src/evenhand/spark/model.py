@@ -61,9 +61,7 @@ class SparkModel:
         """`Model.recommend` as a Spark DataFrame, which is computed when it is used."""
         check_k(k)
         sent, items = self._sent, self._pool(pool)
-        given = dict(self.by_user)
-        if excluded := tables.excluded(exclude):
-            given["exclude"] = one_table(self._of_known_users(frame, "the excluded pairs") for frame in excluded)
+        given = self._tables(exclude)
         if candidates is not None:
             given["candidates"] = self._of_known_users(tables.pairs(candidates, "the candidates"), "the candidates")
         if users is not None:
@@ -84,6 +82,7 @@ class SparkModel:
         method: Repair,
         valid: SparkSource | None = None,
         *,
+        exclude: SparkSource | Sequence[SparkSource] | None = None,
         pool: Any = None,
         k: int = 10,
         mdg_depth: int | None = None,
@@ -92,7 +91,7 @@ class SparkModel:
         check_k(k)
         if not isinstance(method, Repair) or not method.exportable:
             raise InputError("On Spark a repair must keep a scale and a price for each item, as eh.Balance() does.")
-        given = dict(self.by_user)
+        given = self._tables(exclude)
         if valid is not None:
             given["valid"] = self._of_known_users(tables.pairs(valid, "the validation data"), "the validation data")
         pool = None if pool is None else self.item_side.data.items.take(self._pool(pool))
@@ -127,6 +126,10 @@ class SparkModel:
         )
         session = self.by_user["train"].sparkSession
         return map_rows(self.by_user, users, user_schema), session.createDataFrame(item_table.to_arrow(), item_schema)
+
+    def _tables(self, exclude: SparkSource | Sequence[SparkSource] | None) -> dict[str, DataFrame]:
+        excluded = [self._of_known_users(frame, "the excluded pairs") for frame in tables.excluded(exclude)]
+        return self.by_user | ({"exclude": one_table(excluded)} if excluded else {})
 
     def _pool(self, pool: Any) -> Any:
         return self.item_side.pool_codes(None if pool is None else tables.on_driver(pool, "the pool"))
