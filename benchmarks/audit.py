@@ -6,6 +6,7 @@ RecTools needs older libraries than we do, so it has an environment of its own. 
 """
 
 import argparse
+import compileall
 import json
 import math
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+import evenhand as eh
 from benchmarks.harness import in_new_process, print_table
 
 K = 10
@@ -27,7 +29,7 @@ wall, cpu = time.perf_counter(), time.process_time()
 found = audit(lists, train=train, test=test, k=10, intervals=whole, references=whole)
 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 values = [found[name] for name in ("precision", "recall", "ndcg", "hit_rate", "avg_popularity", "coverage")]
-print(json.dumps([wall, cpu, values]))
+print(json.dumps([wall, cpu, time.process_time(), values]))
 """
 
 _THEIRS = """
@@ -44,7 +46,7 @@ six = [m.Precision(10), m.Recall(10), m.NDCG(10, divide_by_achievable=True), m.H
 wall, cpu = time.perf_counter(), time.process_time()
 found = m.calc_metrics({str(n): metric for n, metric in enumerate(six)}, lists, test, train, catalog)
 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-print(json.dumps([wall, cpu, [found[str(n)] for n in range(6)]]))
+print(json.dumps([wall, cpu, time.process_time(), [found[str(n)] for n in range(6)]]))
 """
 
 
@@ -74,14 +76,16 @@ def compare(rectools: str, n_users: int, n_items: int, rounds: int) -> None:
         }
         taken = [{name: work() for name, work in contenders.items()} for _ in range(rounds)]
     best = {name: min((runs[name] for runs in taken), key=lambda run: run.seconds) for name in contenders}
-    their_wall, _, their_values = json.loads(best["RecTools, six metrics"].output)
+    their_wall, their_cpu, _, their_values = json.loads(best["RecTools, six metrics"].output)
     rows = []
     for name, run in best.items():
-        wall, cpu, values = json.loads(run.output)
+        wall, cpu, process_cpu, values = json.loads(run.output)
         same = all(math.isclose(ours, theirs, rel_tol=1e-9) for ours, theirs in zip(values, their_values, strict=True))
-        rows.append([name, wall, cpu, their_wall / wall, run.seconds, run.peak_gb, "yes" if same else f"no: {values}"])
+        call = f"{wall:.3g} ({their_wall / wall:.1f}×)", f"{cpu:.3g} ({their_cpu / cpu:.1f}×)"
+        process = f"{run.seconds:.3g}", f"{process_cpu:.3g}", f"{run.peak_gb:.2f}"
+        rows.append([name, *call, *process, "yes" if same else f"no: {values}"])
     print(f"{n_users:,} users, {n_items:,} items\n")
-    print_table(["", "call, s", "call, CPU s", "speed-up", "whole process, s", "peak GB", "same values"], rows)
+    print_table(["", "call, s", "call, CPU s", "process, s", "process, CPU s", "peak GB", "same values"], rows)
 
 
 if __name__ == "__main__":
@@ -89,5 +93,6 @@ if __name__ == "__main__":
     parser.add_argument("rectools", help="The Python of an environment that has RecTools.")
     parser.add_argument("--users", type=int, default=1_000_000)
     asked = parser.parse_args()
-    compare(asked.rectools, 1_000, 2_000, rounds=3)
+    compileall.compile_dir(Path(eh.__file__).parent, quiet=1)  # As pip does, unless the install is editable.
+    compare(asked.rectools, 1_000, 2_000, rounds=5)
     compare(asked.rectools, asked.users, 100_000, rounds=1)

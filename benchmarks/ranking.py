@@ -1,6 +1,6 @@
 """Top 10 for all users, beside implicit and FAISS, with the same factors and threads.
 
-    python -m benchmarks.ranking [--users 10000] [--rounds 3]
+    python -m benchmarks.ranking [--users 10000] [--rounds 3] [--cpu]
 
 Set OMP_NUM_THREADS for fewer threads than cores.
 """
@@ -32,7 +32,7 @@ def random_factors(n_users: int, n_items: int, width: int) -> eh.Model:
     return eh.import_model(train=seen.unique(), user_factors=user_factors, item_factors=item_factors)
 
 
-def measure(name: str, model: eh.Model, rounds: int) -> list[object]:
+def measure(name: str, model: eh.Model, rounds: int, clock: str) -> list[object]:
     users, items = model.scorer.vectors
     seen, everyone = csr_matrix(model.data.train), np.arange(len(users))
     with threadpool_limits(1, "blas"):
@@ -57,22 +57,24 @@ def measure(name: str, model: eh.Model, rounds: int) -> list[object]:
         },
         rounds,
     )
-    ours = times.pop("evenhand")
-    listed = model.data.items.codes(ours.result["item"]).reshape(-1, K)
+    listed = model.data.items.codes(times["evenhand"].result["item"]).reshape(-1, K)
     same = (listed == times["implicit"].result[0]).all(axis=1).mean()
-    others = (f"{timing.seconds:.3g} ({timing.seconds / ours.seconds:.1f}×)" for timing in times.values())
-    return [name, f"{len(users):,} × {len(items):,} × {users.shape[1]}", f"{ours.seconds:.3g}", *others, f"{same:.2%}"]
+    ours, *theirs = (getattr(timing, clock) for timing in times.values())
+    others = (f"{seconds:.3g} ({seconds / ours:.1f}×)" for seconds in theirs)
+    return [name, f"{len(users):,} × {len(items):,} × {users.shape[1]}", f"{ours:.3g}", *others, f"{same:.2%}"]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=10_000, help="Of the random factors.")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cpu", action="store_true", help="Give CPU seconds, for one thread on a busy machine.")
     asked = parser.parse_args()
+    timing = asked.rounds, "cpu_seconds" if asked.cpu else "seconds"
     sizes = (50_000, 32), (50_000, 64), (200_000, 128)
-    rows = [measure("random", random_factors(asked.users, *size), asked.rounds) for size in sizes]
+    rows = [measure("random", random_factors(asked.users, *size), *timing) for size in sizes]
     if DATA.is_dir():
-        rows += [measure(name, yardstick(name)[1], asked.rounds) for name in ("gowalla", "amazon-grocery", "ml-1m")]
-    print(f"Seconds on {worker_count()} threads, and in brackets how many times our time.\n")
+        rows += [measure(name, yardstick(name)[1], *timing) for name in ("gowalla", "amazon-grocery", "ml-1m")]
+    print(f"{timing[1]}, threads: {worker_count()}. In brackets, how many times our time.\n")
     headers = ["factors", "users × items × width", "evenhand", "implicit", "FAISS flat", "bare product", "same lists"]
     print_table(headers, rows)

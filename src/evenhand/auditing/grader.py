@@ -17,6 +17,7 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.data.pairs import keep_pairs, no_pairs, union
 from evenhand.data.sampling import fill_at_random
+from evenhand.limits import check_memory
 from evenhand.ranking.engine import Ranked, Request, check_k, top_k
 from evenhand.ranking.scorers import Scorer
 
@@ -26,7 +27,9 @@ REFERENCES = ("optimal", "random")
 def reference_lists(ranker: str, shard: Shard, catalogue: Catalogue, seed: int = 0) -> Codes:
     """`optimal` ranks each user's test items first, in random order; `random` ranks all unseen items at random."""
     pool = np.flatnonzero(catalogue.inside).astype(np.int32)
-    lists = np.full((len(shard.keys), min(max(catalogue.k, catalogue.mdg_depth), len(pool))), -1, np.int32)
+    shape = len(shard.keys), min(max(catalogue.k, catalogue.mdg_depth), len(pool))
+    check_memory(16 * shape[0] * shape[1], f"the {ranker} ranker's {shape[1]:,} items for {shape[0]:,} users")
+    lists = np.full(shape, -1, np.int32)
     avoid = shard.seen
     if ranker == "optimal":
         fill_at_random(lists, shard.test, no_pairs(avoid.shape), seed + 1, shard.keys)

@@ -97,13 +97,14 @@ class Ids:
     @cached_property
     def _table(self) -> tuple[Codes, int] | None:
         """For integers in a narrow range: the code of each and then −1, and the lowest."""
-        if not _fits_int64(self.labels):
+        if not len(self) or not _fits_int64(self.labels):
             return None
-        lowest, width = self.labels[0], self.labels[-1] - self.labels[0] + 1
+        values = self.labels.to_numpy().astype(np.int64)
+        lowest, width = int(values.min()), int(values.max()) - int(values.min()) + 1
         if width > min(100 * len(self), max(_WIDEST_TABLE, 2 * len(self))):
             return None
         table = np.full(width + 1, -1, np.int32)
-        table[self.labels.to_numpy().astype(np.int64) - lowest] = np.arange(len(self))
+        table[values - lowest] = np.arange(len(self))
         return table, lowest
 
     @cached_property
