@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 import evenhand as eh
 from benchmarks.intervals import Population, coverage
 from evenhand.auditing.grader import REFERENCES, Grader, reference_lists
+from evenhand.auditing.intervals import students_t
 from evenhand.auditing.sums import Shard, tally
 
 
@@ -35,6 +37,10 @@ def test_the_sums_of_shards_add_up_to_everyones(grader, base, ranker):
     for ours, everyones in zip(added.arrays, sums_of(np.arange(len(ranked))).arrays, strict=True):
         assert everyones.any()
         np.testing.assert_allclose(ours, everyones, atol=1e-9)
+
+
+def test_the_t_quantile_is_scipys():
+    np.testing.assert_allclose([students_t(n) for n in range(1, 256)], stats.t.ppf(0.975, range(1, 256)), rtol=1e-5)
 
 
 def test_a_mean_and_a_paired_difference_get_about_the_textbook_interval(grader, base):

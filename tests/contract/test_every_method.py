@@ -53,9 +53,8 @@ def test_lists_hold_only_what_is_allowed(name):
     for k in (1, 5, 1000):
         assert_sound(model, k, seen=train)
     assert_sound(model, 5, seen=pl.concat([train, valid]), exclude=valid, pool=list(range(0, ITEMS, 2)))
-    assert sorted(
-        model.recommend(k=ITEMS, candidates=pl.concat([train, valid])).select("user", "item").rows()
-    ) == sorted(valid.rows())
+    among_candidates = model.recommend(k=ITEMS, candidates=pl.concat([train, valid]))
+    assert_frame_equal(among_candidates.select("user", "item"), valid, check_row_order=False)
 
 
 @pytest.mark.parametrize("odd", ODD)

@@ -5,9 +5,9 @@ measures how often the intervals hold the truth.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from scipy.special import stdtrit
 
 from evenhand.arrays import Doubles
 
@@ -34,12 +34,23 @@ class Estimate:
         return {"value": self.value, "low": self.low, "high": self.high, **reason}
 
 
+@cache
+def students_t(freedom: int) -> float:
+    """The 97.5% quantile. Importing SciPy's takes longer than a small audit does.
+
+    With t = √freedom × tan(angle), the angle's density is in proportion to cos(angle) ^ (freedom − 1).
+    """
+    edges = np.linspace(0, np.pi / 2, 4097)
+    below = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * below[-1], below, edges[1:])))
+
+
 def margin(replicates: Doubles, allowance: Doubles | float = 0) -> Doubles:
     """Half the interval's width, from a row for each bucket left out. NaN where any replicate is."""
     n = len(replicates)
     if n < 2:
         return np.full(replicates.shape[1:], np.nan)
-    half: Doubles = np.hypot(stdtrit(n - 1, 0.975) * np.sqrt(n - 1) * replicates.std(axis=0), allowance)
+    half: Doubles = np.hypot(students_t(n - 1) * np.sqrt(n - 1) * replicates.std(axis=0), allowance)
     return half
 
 

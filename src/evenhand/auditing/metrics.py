@@ -51,8 +51,7 @@ def measure_groups(sums: Sums, catalogue: Catalogue) -> tuple[dict[str, Doubles]
 
 def by_item_group(table: Array, catalogue: Catalogue) -> Doubles:
     """[row, item] summed to [row, item group or (last) the whole catalogue]."""
-    inside = (table * catalogue.inside).astype(np.float64)
-    return np.column_stack([inside @ catalogue.groups.members, inside.sum(axis=1)])
+    return np.asarray(catalogue.members @ np.ascontiguousarray(table.T, np.float64)).T
 
 
 def item_mdg(sums: Sums) -> Doubles:

@@ -15,7 +15,7 @@ from evenhand.auditing.result import Audit, GroupResult
 from evenhand.auditing.sums import ACCURACY, USER_COLUMNS, Catalogue, Sums
 from evenhand.threads import in_parallel, spans
 
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE = 1 << 18
 
 
 def point_values(sums: Sums, catalogue: Catalogue, mdg_shares: Sequence[float] = ()) -> dict[str, float | None]:

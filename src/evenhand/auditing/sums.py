@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csr_array, vstack
 
 from evenhand.arrays import Array, Codes, Doubles, Mask, scrambled
 from evenhand.data.groups import Groups, most_popular, popularity_bands
@@ -42,6 +42,11 @@ class Catalogue:
     @cached_property
     def bands(self) -> Codes:
         return popularity_bands(self.counts)
+
+    @cached_property
+    def members(self) -> csr_array:
+        """[item group or (last) the whole catalogue, item]."""
+        return vstack([self.groups.members.T.multiply(self.inside), csr_array(self.inside[None])], "csr", np.float64)
 
     @property
     def folds(self) -> int:

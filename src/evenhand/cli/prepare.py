@@ -26,9 +26,8 @@ def split(
     """Split a log into train.parquet, valid.parquet and test.parquet."""
     parts = eh.split(files(interactions), by, valid=valid_share, test=test_share, min_rating=min_rating, seed=seed)
     parts.save(out)
-    print(
-        f"Wrote {out}: {len(parts.train):,} training, {len(parts.valid):,} validation and {len(parts.test):,} test rows."
-    )
+    sizes = f"{len(parts.train):,} training, {len(parts.valid):,} validation and {len(parts.test):,} test"
+    print(f"Wrote {out}: {sizes} rows.")
 
 
 @reads_files

@@ -1,0 +1,21 @@
+"""Kernels compile once, say so, and agree with their NumPy form."""
+
+import numpy as np
+
+from evenhand.arrays import scramble, scrambled
+
+
+def test_compiling_is_said_once_and_only_when_it_happens(python, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    code = """
+import logging, sys
+from evenhand.arrays import uniform  # It calls a second kernel.
+logging.basicConfig(stream=sys.stdout)
+uniform(1, 2, 3)
+"""
+    assert [python(code).count("Compiling") for _ in range(2)] == [1, 0]
+
+
+def test_scrambling_an_array_is_scrambling_each_number():
+    keys = np.array([-(2**62), -1, 0, 7, 2**62])
+    assert scrambled(5, keys, 9).tolist() == [scramble(5, key, 9) for key in keys]
