@@ -1,12 +1,13 @@
 """A re-ranker's weight means something only against a scale of scores. These are the scales."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from evenhand.arrays import Codes
-from evenhand.ranking.engine import Request, top_k
+from evenhand.ranking.engine import top_k
 from evenhand.repairs.scene import Scene
 
 _SAMPLE = 256
@@ -26,7 +27,7 @@ def sampled_users(scene: Scene, most: int = _SAMPLE) -> Codes:
 
 def score_range(scene: Scene) -> tuple[float, float]:
     """The mean score of a user's last shortlisted item, and how far above that their first is (never 0)."""
-    request = Request(shortlist_depth(None, scene.k), sampled_users(scene), scene.data.train, scene.pool)
+    request = replace(scene.request, k=shortlist_depth(None, scene.k), users=sampled_users(scene))
     scores = top_k(scene.model.scorer, request).scores.astype(np.float64)
     scores = scores[np.isfinite(scores[:, 0])]
     if not len(scores):

@@ -118,11 +118,15 @@ class Round:
         tuned: Repair = chosen.recipe.build()
         dial = tuned.dial(scene) if self.strengths else None
         trial = next(trial for trial in chosen.repair.curve if trial.strength == chosen.repair.strength)
-        own = {"loss": trial.loss, "bound": trial.bound, "metrics": trial.metrics}
+        validation: dict[str, Any] = {"loss": trial.loss, "bound": trial.bound, "metrics": trial.metrics}
+        if entrant is not reference:
+            validation = _validated(chosen, entrant, reference)
+            # What the search added to the plain bound counts against this budget too.
+            validation["bound"] += max(trial.bound - entrant.judge.bound(trial.loss, trial.error), 0)
         return {
             "settings": chosen.recipe.settings,
             "strength": chosen.repair.strength,
-            "validation": own if entrant is reference else _validated(chosen, entrant, reference),
+            "validation": validation,
             "test": tested(chosen),
             "curve": [
                 {"strength": strength, "test": tested(tuned.apply(scene, strength, outcome=dial(strength)))}
