@@ -26,8 +26,8 @@ def list_matrix(lists: pl.DataFrame, users: Ids, items: Ids, depth: int) -> Code
     if by_rank and len(tied := np.flatnonzero(follows & (keys[1:] == keys[:-1]))):
         user, rank = users.take(owners[tied[:1]])[0], keys[tied[0]]
         raise InputError(f"The list of user {user!r} has two items at rank {rank}. Give each user one list.")
-    starts = np.flatnonzero(np.r_[True, ~follows]).astype(np.int32)
-    places = np.arange(len(owners), dtype=np.int32) - np.repeat(starts, np.diff(starts, append=len(owners)))
+    places = np.arange(len(owners), dtype=np.int32)
+    places -= np.maximum.accumulate(places * np.r_[True, ~follows])  # The row at which each row's list starts.
     if places.max() >= depth:
         owners, keys, listed, places = (column[places < depth] for column in (owners, keys, listed, places))
     if by_rank and (keys != places + 1).any():

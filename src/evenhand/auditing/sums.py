@@ -124,7 +124,7 @@ def tally(lists: Codes, shard: Shard, catalogue: Catalogue, folds: int) -> Sums:
         if shard.candidates is not None:
             return _by_item(shard.candidates, buckets, folds)
         listed = users[:, -1, USER_COLUMNS.index("listed"), None].astype(np.int32)
-        of_listed = np.repeat((lists[:, 0] >= 0).astype(np.int32), np.diff(shard.seen.indptr))
+        of_listed = (lists[:, 0] >= 0).astype(np.int32)[row_codes(shard.seen)]
         return np.asarray(listed - _by_item(shard.seen, buckets, folds, of_listed))
 
     item_tables: list[Callable[[], Array]] = [
@@ -196,9 +196,8 @@ def _user_rows(lists: Codes, ranks: Codes, shard: Shard, users: slice, catalogue
 
 def _band_mix(pairs: csr_array, bands: Codes) -> Doubles:
     """[band, user]: the shares of head, mid and tail items."""
-    n = pairs.shape[0]
-    counts = np.bincount(bands.take(pairs.indices) * np.int64(n) + row_codes(pairs), minlength=3 * n)
-    return np.asarray(counts.reshape(3, n) / np.maximum(np.diff(pairs.indptr), 1))
+    by_band = csr_array((np.ones(pairs.nnz, np.int32), bands[pairs.indices], pairs.indptr), (pairs.shape[0], 3))
+    return np.asarray(np.ascontiguousarray(by_band.toarray().T) / np.maximum(np.diff(pairs.indptr), 1))
 
 
 def _divergence(first: Doubles, second: Doubles) -> Doubles:
@@ -220,5 +219,5 @@ def _by_user_group(rows: Doubles, buckets: Codes, members: csr_array, folds: int
 def _by_item(pairs: csr_array, buckets: Codes, folds: int, amounts: Array | None = None) -> Array:
     """[bucket, item]: the number of pairs, or the sum of their amounts."""
     amounts = np.ones(pairs.nnz, np.int32) if amounts is None else amounts
-    places = np.repeat(buckets, np.diff(pairs.indptr)), pairs.indices
+    places = buckets[row_codes(pairs)], pairs.indices
     return np.asarray(coo_array((amounts, places), (folds, pairs.shape[1])).toarray())

@@ -54,6 +54,8 @@ def union(first: csr_array, *others: csr_array) -> csr_array:
 
 def row_codes(matrix: csr_array) -> Codes:
     """The row of each stored pair, to go with `matrix.indices`."""
+    if matrix.nnz > 10_000:  # SciPy takes longer to start, and a ninth of the time for each pair.
+        return np.asarray(matrix.tocoo(copy=False).row, np.int32)
     return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 

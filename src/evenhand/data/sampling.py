@@ -58,4 +58,4 @@ def _drawn(pool: Codes, n_draws: int, seed: int, keys: Array) -> tuple[Array, Co
     rows, places = np.nonzero(by_draw[:, 1:] >> 32 == by_draw[:, :-1] >> 32)
     first = np.ones(draws.shape, np.bool_)
     first[rows, by_draw[rows, places + 1] & 0xFFFFFFFF] = False
-    return np.repeat(np.arange(len(keys)), n_draws)[first.ravel()], pool[draws[first]]
+    return np.flatnonzero(first) // n_draws, pool[draws[first]]
