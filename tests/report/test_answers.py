@@ -94,6 +94,13 @@ def test_a_setback_and_a_broken_budget_are_said(repaired):
     assert "within the budget of 15%, though the interval reaches past it" in cost.text
 
 
+def test_the_cost_names_a_group_that_pays_most_of_it(repaired):
+    before = audited(np.ones(200, bool), np.arange(200) // 100)
+    after = audited(np.arange(200) < 150, np.arange(200) // 100)
+    cost = first_screen(Story(before, replace(repaired, base=before, repaired=after)))[-1]
+    assert cost.figures[1:] == [("Change", "−25.0%"), ("Hit hardest: 1", "−50.0%")]
+
+
 def test_strength_zero_claims_nothing(read, parts, base):
     answers = read(run_page(eh.run(parts, model=base, repair="head-penalty", strength=0))).answers
     assert answers["What the repair gains"].startswith("Nothing: the lists are unchanged")

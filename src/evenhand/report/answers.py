@@ -192,7 +192,7 @@ def _cost(story: Story) -> Card:
     if not before or change.value is None:
         return Card(label, "Cannot be measured", "The lists had no hit before the repair.", "quiet")
     share, budget = change.value / before, story.run.record.max_loss
-    figures = [_moves(story, "ndcg"), ("Change", number(share, percent=True, signed=True))]
+    figures = [_moves(story, "ndcg"), ("Change", number(share, percent=True, signed=True)), *_hardest_hit(story)]
     over, text = budget is not None and -share > budget, "The repair's strength was set in advance, without a budget."
     if budget is not None:
         text = f"On test data that is {'over' if over else 'within'} the budget of {100 * budget:g}%."
@@ -207,3 +207,14 @@ def _cost(story: Story) -> Card:
     if share > 0:
         return Card(label, f"Nothing: accuracy rises {_share(share)}", text, "good", figures, certainty)
     return Card(label, f"{_share(-share)} of the accuracy", text, "bad" if over else "plain", figures, certainty)
+
+
+def _hardest_hit(story: Story) -> list[tuple[str, str]]:
+    """The mean can hide who pays: the user group that loses most, of those that end below their earlier interval."""
+    falls = {}
+    for group in story.user_gaps.groups:
+        before, after = (stage.metrics["ndcg"] for stage in story.group("user", group.name))
+        if before.value and before.low is not None and after.value is not None and after.value < before.low:
+            falls[short(story.group_name("user", group.name), 40)] = after.value / before.value - 1
+    worst = sorted(falls, key=falls.__getitem__)[:1]
+    return [(f"Hit hardest: {name}", number(falls[name], percent=True, signed=True)) for name in worst]

@@ -61,7 +61,7 @@ def _card(result: "Simulation", policy: str) -> Card:
         return Card(policy, f"{number(clicks)} clicks for each user", "", "plain", figures, "After the last round.")
     change = clicks / theirs - 1
     headline = f"{number(abs(change), percent=True)} {'more' if change > 0 else 'fewer'} clicks"
-    certainty = f"Against {first}. Unclear: the 95% interval of the difference, paired by seed, includes zero."
+    certainty = f"Against {first}. Better or worse only where the paired 95% interval excludes zero."
     if result.settings["seeds"] == 1:
         headline, certainty = f"{headline} in one seed", f"Against {first}. One seed cannot tell that from chance."
     elif tones["total_clicks"] == "quiet":
