@@ -53,6 +53,8 @@ def in_parallel(work: Callable[[_Task], _Result], tasks: Sequence[_Task], descri
     """The results of `work` on each task, in order."""
     if len(tasks) <= 1:
         return [work(task) for task in tasks]
+    if worker_count() == 1:
+        return [work(task) for task in track(tasks, description)]
     with ThreadPoolExecutor(worker_count()) as pool:
         try:
             return list(track(pool.map(work, tasks), description, len(tasks)))

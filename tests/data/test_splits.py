@@ -11,6 +11,7 @@ from scipy.stats import chisquare
 
 import evenhand as eh
 from evenhand.data.ids import Ids
+from evenhand.data.pairs import pair_matrix, row_codes
 from evenhand.data.sampling import fill_at_random
 
 
@@ -133,3 +134,13 @@ def test_the_marketplace_repeats_and_its_choices_follow_its_preferences(market):
     chances = market.preference(np.zeros(300, int), np.arange(300))
     counts = np.bincount(market.choices(np.zeros(300_000, int), np.random.default_rng(0)), minlength=300)
     assert chisquare(counts, 300_000 * chances).pvalue > 0.001
+
+
+def test_many_pairs_in_any_order_give_scipys_matrix():
+    users, items = np.random.default_rng(0).integers(-1, 900, (2, 200_000))
+    known = (users >= 0) & (items >= 0)
+    expected = csr_array((np.ones(known.sum()), (users[known], items[known])), shape=(901, 900)).sign()
+    found = pair_matrix(users, items, (901, 900))
+    for part in ("indptr", "indices", "data"):
+        np.testing.assert_array_equal(getattr(found, part), getattr(expected, part))
+    np.testing.assert_array_equal(row_codes(found), expected.nonzero()[0])

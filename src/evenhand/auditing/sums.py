@@ -124,8 +124,9 @@ def tally(lists: Codes, shard: Shard, catalogue: Catalogue, folds: int) -> Sums:
         if shard.candidates is not None:
             return _by_item(shard.candidates, buckets, folds)
         listed = users[:, -1, USER_COLUMNS.index("listed"), None].astype(np.int32)
-        of_listed = (lists[:, 0] >= 0).astype(np.int32)[row_codes(shard.seen)]
-        return np.asarray(listed - _by_item(shard.seen, buckets, folds, of_listed))
+        has_list = lists[:, 0] >= 0
+        of_listed = shard.seen if has_list.all() else shard.seen[has_list]
+        return np.asarray(listed - _by_item(of_listed, buckets[has_list], folds))
 
     item_tables: list[Callable[[], Array]] = [
         lambda: _by_item(_as_pairs(lists[:, :k], shape[1]), buckets, folds),
@@ -217,7 +218,13 @@ def _by_user_group(rows: Doubles, buckets: Codes, members: csr_array, folds: int
 
 
 def _by_item(pairs: csr_array, buckets: Codes, folds: int, amounts: Array | None = None) -> Array:
-    """[bucket, item]: the number of pairs, or the sum of their amounts."""
-    amounts = np.ones(pairs.nnz, np.int32) if amounts is None else amounts
-    places = buckets[row_codes(pairs)], pairs.indices
-    return np.asarray(coo_array((amounts, places), (folds, pairs.shape[1])).toarray())
+    """[bucket, item]: the number of pairs, or the sum of their amounts. In batches, as fresh memory is slow."""
+    table = np.zeros((folds, pairs.shape[1]), np.int32 if amounts is None else amounts.dtype)
+    for users in spans(len(buckets), _USERS_AT_ONCE):
+        bounds = pairs.indptr[users.start : users.stop + 1]
+        theirs = slice(bounds[0], bounds[-1])
+        cells = pairs.indices[theirs]
+        if folds > 1:
+            cells = cells + np.repeat(buckets[users] * np.int64(pairs.shape[1]), np.diff(bounds))
+        np.add.at(table.ravel(), cells, np.int32(1) if amounts is None else amounts[theirs])
+    return table
