@@ -2,7 +2,7 @@
 
 python -m benchmarks.balance JOB
 
-JOB: catalogue | new-items | budget [SPLITS] | new-item-budget [SPLITS] | sellers | speed | scale
+Jobs: catalogue | new-items | budget [SPLITS] | new-item-budget [SPLITS] | sellers | speed | scale
 """
 
 import logging
@@ -44,7 +44,7 @@ def catalogue(*names):
             return audit, next(group.metrics["ndcg"].value for group in halves.user_groups if group.name == "true")
 
         before, furthest = measured(base), None
-        for strength, model in curve(fitted, Scene(base), fitted.repair.strength + np.arange(1, 30) * 0.015):
+        for strength, model in curve(fitted, Scene(base), fitted.repair.strength * 1.05 ** np.arange(1, 30)):
             if (after := measured(model))[0]["ndcg"] < (1 - BUDGET) * before[0]["ndcg"]:
                 break
             furthest = f"read off the curve ({strength:.2f})", after

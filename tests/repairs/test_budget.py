@@ -46,7 +46,7 @@ def test_each_validation_item_is_ranked_with_the_others_taken_out(judge, base):
         ranks = np.array([1 + (rivals > score).sum() for score in scores[user, valid[user]]])
         best = (1 / np.log2(2 + np.arange(min(10, len(ranks))))).sum()
         expected[user] = (1 / np.log2(1 + ranks[ranks <= 10])).sum() / best
-    assert judge._ndcg_later(base.scorer) == pytest.approx(expected)
+    assert judge.ndcg_later(base.scorer) == pytest.approx(expected)
 
 
 def test_the_chosen_strength_keeps_the_budget_with_its_margin(base, parts):

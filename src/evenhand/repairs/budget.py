@@ -88,7 +88,7 @@ class Judge:
         loss, error = self.loss(ndcg)
         expected = loss if outcome is None or outcome.least_loss is None else max(loss, outcome.least_loss)
         if outcome is not None and outcome.policy is None and not self.scene.cold:
-            expected = max(expected, _lost(self._base_ndcg_later, self._ndcg_later(outcome.scorer))[0])
+            expected = max(expected, _lost(self.base_ndcg_later, self.ndcg_later(outcome.scorer))[0])
         if protected is not None:
             theirs, their_error = self.loss(ndcg, protected)
             # A small group's own figure is mostly noise, so it is trusted only as far as groups plausibly differ.
@@ -104,10 +104,10 @@ class Judge:
         return float(loss + margin)
 
     @cached_property
-    def _base_ndcg_later(self) -> Doubles:
-        return self._ndcg_later(self.scene.model.scorer)
+    def base_ndcg_later(self) -> Doubles:
+        return self.ndcg_later(self.scene.model.scorer)
 
-    def _ndcg_later(self, scorer: Scorer) -> Doubles:
+    def ndcg_later(self, scorer: Scorer) -> Doubles:
         """NDCG as it will be once the validation items count as seen: each is ranked with the others taken out.
 
         The places that they free go to the next in line, which in a repaired model are the items that it favours. So

@@ -25,7 +25,7 @@ _FULL_FORM = 0.125
 """Below this strength the form fades into the base score."""
 _MOST_EVENNESS = 0.8
 """1 − Gini at strength 1."""
-_SPREADS, _KNEES, _DECAYS = (0.08, 0.2), (0.15, 0.5), (1.0, 0.6)
+_SPREADS, _KNEES, _DECAYS = (0.09, 0.24), (0.15, 0.5), (1.0, 0.6)
 """The price curve is (1 + exposure / (knee × mean exposure)) ^ −decay. In a weak repair it is steep, and lifts only
 items that are hardly shown, which is the cheapest evenness; in a stronger one it also reaches the head."""
 _USER_POWER_SHARES = 0.6, 1.0
@@ -131,7 +131,9 @@ class CatalogueSolver:
         """Take on a form and a strength, and give how far to spread exposure."""
         spread = max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH)) if self._targets else strength
         user_power = form.user_power * float(np.interp(strength, _SPREADS, _USER_POWER_SHARES))
-        self._set_form(replace(form, user_power=user_power), min(1, strength / _FULL_FORM))
+        relief = float(np.interp(strength, _SPREADS, (0, 1)))  # A weak repair already spares the surest users.
+        weights = {name: weight ** (relief if weight > 1 else 1) for name, weight in form.user_weights.items()}
+        self._set_form(replace(form, user_power=user_power, user_weights=weights), min(1, strength / _FULL_FORM))
         self._score()
         self.floors.aim(min(1, strength / TARGET_STRENGTH))
         return spread
@@ -156,7 +158,7 @@ class CatalogueSolver:
         return np.bincount(listed[listed >= 0], minlength=len(self._inside)).astype(np.float64)
 
     def _evenness(self, slots: Doubles) -> float:
-        return 1 - float(np.nan_to_num(gini(slots[None, self._pool]))[0])
+        return 1 - float(np.nan_to_num(gini(slots[None, self._pool].astype(np.int32)))[0])
 
     def _sweeps(self, spread: float, *, only_up: bool = False) -> Doubles:
         """Move every price towards what the item's exposure earns it; give the slots where that ends."""

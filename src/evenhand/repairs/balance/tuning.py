@@ -18,7 +18,8 @@ _LADDERS = {
 }
 _REO_COST = 0.15
 """The share of NDCG that one unit of REO is worth: about what a group's price pays for it."""
-_LEANS = (0.08, 0.16, 0.24, 0.32, 0.4)
+_LEANS = (0.12, 0.24, 0.36)
+_WIDER, _CLEARLY_NARROWER = 0.5, -2.0
 _STRENGTHS, _TYPICAL_LOSS = (0.22, 0.34, 0.46), 0.015
 """Forms are compared at the first of these strengths that loses this much: near where a budget usually ends."""
 
@@ -32,7 +33,7 @@ class _Tried(NamedTuple):
 def tuned_form(
     form: Form, open_settings: list[str], solver: CatalogueSolver, judge: Judge, strength: float | None
 ) -> Form:
-    """A step away from the defaults must gain more than its standard error: noise would otherwise eat the budget."""
+    """A step away from the defaults must gain 1.5 standard errors: noise would otherwise eat the budget."""
     judged = np.isin(np.arange(len(judge.base_ndcg)), solver.audience.users)
 
     def tried(trial: Form) -> _Tried:
@@ -52,32 +53,55 @@ def tuned_form(
             for value in values:
                 trial = tried(Form(**vars(best.form) | {name: value}))
                 error = np.sqrt(((trial.ndcg - best.ndcg)[judged] ** 2).sum()) / judge.base_ndcg[judged].sum()
-                if not trial.cost < best.cost - error:
+                if not trial.cost < best.cost - 1.5 * error:
                     break
                 best = trial
             if best is not start:
                 break
-    accuracy, lead = _standing(judge, judged)
-    for lean in _LEANS if "user_weights" in open_settings else ():
-        if _gap_holds(judge, best.ndcg, lead, judged):
+    return _shared_fairly(best.form, solver, judge, at) if "user_weights" in open_settings else best.form
+
+
+def _shared_fairly(form: Form, solver: CatalogueSolver, judge: Judge, strength: float) -> Form:
+    """Move cost to the user groups that are ahead while the gap widens, or off them while it clearly closes."""
+    (accuracy, lead), members, graded = _standing(judge), judge.scene.data.user_groups.members, judge.grader.graded
+    if not lead.any():
+        return form
+    ahead = (members @ lead / np.maximum(members.sum(axis=1), 1))[graded]
+
+    def leaning(lean: float) -> Form:
+        weights = {name: float(np.exp(-lean * share)) for name, share in zip(accuracy, lead, strict=True) if share}
+        return replace(form, user_weights=weights)
+
+    def widening(trial: Form) -> float:
+        """In standard errors. Heavy users have the most validation items to take out, so this takes them out."""
+        later = judge.ndcg_later(solver.solve(trial, strength).of(judge.scene.model.scorer))
+        change = (later - judge.base_ndcg_later)[graded]
+        products = (ahead - ahead.mean()) * (change - change.mean())
+        return float(products.sum() / max(np.linalg.norm(products), 1e-12))
+
+    best, first = form, widening(form)
+    for lean in _LEANS if first > _WIDER else ():
+        if widening(best := leaning(lean)) <= _WIDER:
             break
-        weights = {name: float(np.exp(-lean * ahead)) for name, ahead in zip(accuracy, lead, strict=True) if ahead}
-        best = tried(replace(best.form, user_weights=weights))
-    return best.form
+    for lean in _LEANS if first < _CLEARLY_NARROWER else ():
+        if widening(leaning(-lean)) > _CLEARLY_NARROWER / 2:
+            break
+        best = leaning(-lean)
+    return best
 
 
 def worst_served(judge: Judge) -> Mask | None:
     """The members of the user group with the lowest base NDCG."""
-    accuracy, _ = _standing(judge, np.ones(len(judge.base_ndcg), np.bool_))
+    accuracy, _ = _standing(judge)
     means = np.array(list(accuracy.values()))
     if np.isfinite(means).sum() < 2:
         return None
     return np.asarray(judge.scene.data.user_groups.members[:, [np.nanargmin(means)]].toarray()[:, 0] > 0)
 
 
-def _standing(judge: Judge, judged: Mask) -> tuple[dict[str, float], Doubles]:
+def _standing(judge: Judge) -> tuple[dict[str, float], Doubles]:
     """Each user group's base NDCG, and its lead over the worst as a share of the largest lead."""
-    groups, graded = judge.scene.data.user_groups, judge.grader.graded & judged
+    groups, graded = judge.scene.data.user_groups, judge.grader.graded
     sizes = graded @ groups.members
     # Small groups are drawn towards the mean, or the worst-served one would only be the unluckiest.
     means = ratio(
@@ -85,11 +109,3 @@ def _standing(judge: Judge, judged: Mask) -> tuple[dict[str, float], Doubles]:
     )
     lead = np.nan_to_num(means - np.fmin.reduce(means))
     return dict(zip(groups.names, means.tolist(), strict=True)), lead / max(lead.max(), 1e-12)
-
-
-def _gap_holds(judge: Judge, ndcg: Doubles, lead: Doubles, judged: Mask) -> bool:
-    """Whether the groups that are ahead lose at least as much as the others."""
-    members, graded = judge.scene.data.user_groups.members, judge.grader.graded & judged
-    ahead = (members @ lead / np.maximum(members.sum(axis=1), 1))[graded]
-    contrast, change = ahead - ahead.mean(), (ndcg - judge.base_ndcg)[graded]
-    return bool(contrast @ change <= 0)
