@@ -23,13 +23,15 @@ def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Arra
     keys.sort()
     if (repeats := keys[1:] == keys[:-1]).any():
         keys = np.delete(keys, np.flatnonzero(repeats))
-    starts = np.searchsorted(keys, np.arange(shape[0] + 1) << 32).astype(np.int32)
+    sizes = np.zeros(shape[0] + 1, np.int32)
     # Fresh memory costs as much as the sort, so the keys' is used again: half for the items and half for the ones.
     columns, ones = keys.view(np.int32)[: len(keys)], keys.view(np.float32)[len(keys) :]
     for rows in spans(len(keys), 1 << 16):
+        owners = keys[rows] >> 32
+        sizes[owners[0] + 1 : owners[-1] + 2] += np.bincount(owners - owners[0])
         columns[rows] = keys[rows].astype(np.int32)
     ones[:] = 1
-    return csr_array((ones, columns, starts), shape=shape)
+    return csr_array((ones, columns, np.cumsum(sizes, dtype=np.int32)), shape=shape)
 
 
 def pair_keys(users: Array, items: Array) -> Array:
