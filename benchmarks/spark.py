@@ -56,9 +56,7 @@ def worst_scan_rate(n_users: int = 1024, n_items: int = 1_000_000, width: int = 
 
 def main() -> None:
     with ehs.local_cluster(2, 2048) as spark:
-        train, valid, test = (
-            spark.read.parquet(str(FOLDER / f"{name}.parquet")) for name in ("train", "valid", "test")
-        )
+        train, test = (spark.read.parquet(str(FOLDER / f"{name}.parquet")) for name in ("train", "test"))
         users, items = (
             spark.read.parquet(str(FOLDER / f"{side}_factors.parquet"))
             .selectExpr(f"int({side}) AS id", "cast(factors AS array<float>) AS features")
@@ -67,26 +65,24 @@ def main() -> None:
             for side in ("user", "item")
         )
         # Spark has no public way to give its ALS factors, and both sides must rank the same ones.
-        als = ALSModel(spark._jvm.org.apache.spark.ml.recommendation.ALSModel("als", 64, users._jdf, items._jdf))
+        theirs = spark._jvm.org.apache.spark.ml.recommendation.ALSModel("als", 64, users._jdf, items._jdf)
+        als = ALSModel(theirs.setUserCol("user").setItemCol("item").setBlockSize(4096))  # The default block size.
         model, fitted = ehs.import_model(als, train=train), []
-        computed(model.recommend())
-        fitting = cost(lambda: fitted.append(model.repair(eh.Balance(strength=0.375))))
-        lists = fitted[0].recommend(exclude=valid).cache()
-        n_rows = sum(frame.count() for frame in (train, valid, test, lists))
         jobs = {
+            "`recommend`": lambda: computed(model.recommend()),
+            "`import_model`, once for a model": lambda: ehs.import_model(als, train=train),
             "`recommendForAllUsers(10)`": lambda: computed(als.recommendForAllUsers(10)),
-            "`import_model` and `recommend`": lambda: computed(ehs.import_model(als, train=train).recommend()),
-            "`recommend`, repaired": lambda: computed(fitted[0].recommend()),
-            f"`audit` of {n_rows:,} rows": lambda: ehs.audit(lists, train=train, exclude=valid, test=test),
         }
-        rounds = [{name: cost(work) for name, work in jobs.items()} for _ in range(2)]
-    best = {name: np.min([taken[name] for taken in rounds], axis=0).tolist() for name in jobs}
-    peer = next(iter(best.values()))
-    rows = [
-        (name, wall, cpu, *((peer[0] / wall, peer[1] / cpu) if "recommend" in name else ("", "")))
-        for name, (wall, cpu) in (best | {"`repair`: balance at one strength": fitting}).items()
-    ]
-    print_table(["Job", "Seconds", "CPU seconds", "Times as fast", "By CPU"], rows)
+        # Each job's rounds follow one another: Spark ends a Python worker that has been idle for a minute.
+        rows = [(name, *np.min([cost(work) for _ in range(2)], axis=0).tolist()) for name, work in jobs.items()]
+        print_table(["Job, best of two", "Seconds", "CPU seconds"], rows)
+
+        fitting = cost(lambda: fitted.append(model.repair(eh.Balance(strength=0.375))))
+        lists = fitted[0].recommend().cache()
+        rows = [("`repair`: balance at one strength", *fitting), ("`recommend`, repaired", *cost(lists.count))]
+        n_rows = sum(frame.count() for frame in (train, test, lists))
+        rows.append((f"`audit` of {n_rows:,} rows", *cost(lambda: ehs.audit(lists, train=train, test=test))))
+        print_table(["Job, once", "Seconds", "CPU seconds"], rows)
     print(f"Worst-case scan: {worst_scan_rate():.3g} pairs in a CPU second.")
 
 

@@ -58,23 +58,22 @@ def test_the_tables_turn_base_scores_into_repaired_ones(names, base, tmp_path):
     np.testing.assert_allclose(adjusted(tmp_path, dense(base)), dense(model), atol=1e-5)
 
 
-def test_a_graph_index_finds_more_of_the_tail_in_the_exported_coordinates(shared_data, tmp_path):
+def test_a_graph_index_finds_more_of_the_lists_in_the_exported_coordinates(shared_data, tmp_path):
     folder = shared_data / "yardstick" / "amazon-grocery"
     factors = {f"{side}_factors": folder / f"{side}_factors.parquet" for side in ("user", "item")}
     fair = eh.Balance(strength=0.3).fit(eh.import_model(train=folder / "train.parquet", **factors))
     fair.export(tmp_path)
     users, items = fair.scorer.vectors
     best = np.argsort(-users[::30] @ items.T)[:, :10]
-    in_tail = fair.data.item_counts[best] <= np.median(fair.data.item_counts)
 
-    def tail_found(users, items):
+    def share_found(users, items):
         index = faiss.IndexHNSWFlat(items.shape[1], 32, faiss.METRIC_INNER_PRODUCT)
         index.add(items)
         found = index.search(users[::30].copy(), 10, params=faiss.SearchParametersHNSW(efSearch=64))[1]
-        return (best[:, :, None] == found[:, None]).any(axis=2)[in_tail].mean()
+        return (best[:, :, None] == found[:, None]).any(axis=2).mean()
 
     exported = (matrix(read(tmp_path, f"{side}_factors")["factors"]) for side in ("user", "item"))
-    assert tail_found(*exported) > max(0.8, tail_found(users, items) + 0.1)
+    assert share_found(*exported) > max(0.85, share_found(users, items) + 0.05)
 
 
 def test_users_who_are_all_alike_export_the_same_scores(parts, tmp_path):

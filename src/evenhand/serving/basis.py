@@ -1,7 +1,7 @@
 """The same dot products in coordinates that suit a graph index.
 
-HNSW links each item to those that it has the largest products with. In a repaired model's own coordinates those are the
-items with long vectors or high prices, so few links lead to the tail, and a search loses what the repair lifted.
+HNSW links each item to those that it has the largest products with. In a repaired model's own coordinates prices and
+lengths decide that more than taste does, so a search misses many of a user's best items.
 """
 
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def user_moments(users: Floats) -> Doubles:
 
 @dataclass(frozen=True, eq=False)
 class IndexBasis:
-    """Two items are near when users differ little about them, and every item has the same length."""
+    """Two items are near when users differ little about them."""
 
     item_mean: Doubles
     item_map: Doubles
@@ -48,13 +48,13 @@ class IndexBasis:
         return cls(item_mean, item_map @ axes / spread**0.25, user_map @ axes * spread**0.25)
 
     def users(self, vectors: Floats) -> Floats:
-        """Two more dimensions: the score of the mean item, and a zero against the items' padding."""
-        return _mapped(vectors, 0.0, np.column_stack([self.user_map, self.item_mean, np.zeros_like(self.item_mean)]))
+        """One more dimension holds the score of the mean item."""
+        return _mapped(vectors, 0.0, np.column_stack([self.user_map, self.item_mean]))
 
     def items(self, vectors: Floats) -> Floats:
-        mapped = _mapped(vectors, self.item_mean, np.pad(self.item_map, ((0, 0), (0, 2))))
-        squares = np.einsum("ij,ij->i", mapped, mapped, dtype=np.float64)
-        mapped[:, -2], mapped[:, -1] = 1, np.sqrt(squares.max() - squares)
+        """They are not padded to one length, as is usual: that finds more of the tail, but loses more hits."""
+        mapped = _mapped(vectors, self.item_mean, np.pad(self.item_map, ((0, 0), (0, 1))))
+        mapped[:, -1] = 1
         return mapped
 
 
