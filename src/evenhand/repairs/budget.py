@@ -81,14 +81,21 @@ class Judge:
         users = self.grader.graded if among is None else self.grader.graded & among
         return _lost(self.base_ndcg[users], ndcg[users])
 
-    def trial(self, strength: float, outcome: Outcome | None = None, protected: Mask | None = None) -> Trial:
+    def trial(
+        self,
+        strength: float,
+        outcome: Outcome | None = None,
+        protected: Mask | None = None,
+        budget: float | None = None,
+    ) -> Trial:
         """Of the base model where there is no `outcome`. The `protected` users must keep the budget by themselves."""
         lists = self.base_lists if outcome is None else self.lists(outcome)
         ndcg = self.grader.accuracy(lists)
         loss, error = self.loss(ndcg)
         expected = loss if outcome is None or outcome.least_loss is None else max(loss, outcome.least_loss)
-        if outcome is not None and outcome.policy is None and not self.scene.cold:
-            expected = max(expected, _lost(self.base_ndcg_later, self.ndcg_later(outcome.scorer))[0])
+        # It costs another ranking, which a trial that has broken the budget already does not need.
+        if outcome is not None and not self.scene.cold and (budget is None or self.bound(loss, error) <= budget):
+            expected = max(expected, self._loss_later(outcome, loss))
         if protected is not None:
             theirs, their_error = self.loss(ndcg, protected)
             # A small group's own figure is mostly noise, so it is trusted only as far as groups plausibly differ.
@@ -102,6 +109,26 @@ class Judge:
         if self.scene.cold:
             margin += max(loss, 0) * min(1, _POOL_SPREAD / np.sqrt(len(self.scene.request.items)))
         return float(loss + margin)
+
+    def _loss_later(self, outcome: Outcome, loss: float) -> float:
+        if outcome.policy is None:
+            return _lost(self.base_ndcg_later, self.ndcg_later(outcome.scorer))[0]
+        # A policy has no score to rank a pair by. Taking out half of the items shows half of the effect.
+        return 2 * _lost(self._base_ndcg_by_halves, self._ndcg_by_halves(outcome))[0] - loss
+
+    @cached_property
+    def _base_ndcg_by_halves(self) -> Doubles:
+        return self._ndcg_by_halves(Outcome(self.scene.model.scorer))
+
+    def _ndcg_by_halves(self, outcome: Outcome) -> Doubles:
+        """Each half of the validation pairs is graded with the other half counted as seen."""
+        valid, ndcg = self.grader.shard.test, np.zeros_like(self.base_ndcg)
+        for half in (0, 1):
+            seen = union(self.request.seen, keep_pairs(valid, np.arange(valid.nnz) % 2 == half))
+            ndcg += self.grader.accuracy(
+                rank(outcome.scorer, outcome.policy, self.scene.data, replace(self.request, seen=seen))
+            )
+        return ndcg
 
     @cached_property
     def base_ndcg_later(self) -> Doubles:

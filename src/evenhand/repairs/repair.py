@@ -83,7 +83,7 @@ class Repair(Method):
 
         def trial(strength: float) -> Trial:
             outcome = dial(strength)
-            point = judge.trial(strength, outcome, method.protected(judge))
+            point = judge.trial(strength, outcome, method.protected(judge), max_loss)
             if max_loss is None or point.bound <= max_loss:
                 outcomes.clear()  # Only the strongest so far can be chosen.
                 outcomes[strength] = outcome
