@@ -20,6 +20,7 @@ HEADINGS = {
     "ugf_precision": "UGF prec, Eq. 4",
     "ugf_recall": "UGF rec, Eq. 4",
     "whole_ndcg": "All items: NDCG",
+    "whole_ugf_ndcg": "All items: UGF NDCG",
     "whole_reo": "All items: REO",
     "whole_head_share": "All items: head share",
 }
