@@ -52,8 +52,7 @@ def single(als, parts, tiers):
 @pytest.fixture(scope="module")
 def repaired(model, single, stored, parts):
     method = eh.Balance(max_loss=0.2, user_weights={"A": 0.7})
-    ours = model.repair(method, stored(parts.valid), exclude=stored(parts.test))
-    return ours, method.fit(single, parts.valid, exclude=parts.test)
+    return model.repair(method, stored(parts.valid)), method.fit(single, parts.valid)
 
 
 def test_the_cluster_has_two_executors_on_loopback(spark, model):

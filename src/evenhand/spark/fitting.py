@@ -79,8 +79,7 @@ class Fitting:
 
     def _learned(self, base: Model, rows: Rows) -> Any:
         cohort, scorer = scored(base, rows)
-        valid, exclude = rows.tables.get("valid"), rows.tables.get("exclude")
-        fitted = self.method.fit(Model(cohort, scorer, base.root.recipe), valid, exclude=exclude, **self.options)
+        fitted = self.method.fit(Model(cohort, scorer, base.root.recipe), rows.tables.get("valid"), **self.options)
         assert fitted.repair is not None
         record = replace(fitted.repair, base=None)  # type: ignore[arg-type]
         if fitted.scorer is scorer:

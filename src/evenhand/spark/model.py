@@ -82,7 +82,6 @@ class SparkModel:
         method: Repair,
         valid: SparkSource | None = None,
         *,
-        exclude: SparkSource | Sequence[SparkSource] | None = None,
         pool: Any = None,
         k: int = 10,
         mdg_depth: int | None = None,
@@ -91,7 +90,7 @@ class SparkModel:
         check_k(k)
         if not isinstance(method, Repair) or not method.exportable:
             raise InputError("On Spark a repair must keep a scale and a price for each item, as eh.Balance() does.")
-        given = self._tables(exclude)
+        given = dict(self.by_user)
         if valid is not None:
             given["valid"] = self._of_known_users(tables.pairs(valid, "the validation data"), "the validation data")
         pool = None if pool is None else self.item_side.data.items.take(self._pool(pool))
