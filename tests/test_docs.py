@@ -4,9 +4,11 @@ import re
 import shlex
 from pathlib import Path
 
+import polars as pl
 import pytest
 import typer.main
 
+import evenhand as eh
 from evenhand.cli.app import build
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -23,16 +25,26 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("evenhand ")]
 
 
+def write_the_readers_files():
+    """Small ones, under the names that the examples use."""
+    market = eh.marketplace(150, 120, 4_000)
+    old = pl.col("item").is_in(market.interactions["item"].implode())
+    tables = {"ratings": market.interactions, "log": market.interactions, "items": market.items}
+    for name, table in (tables | {"movies": market.items.filter(old), "new": market.items.filter(~old)}).items():
+        table.write_csv(f"{name}.csv")
+
+
 # The Spark page needs a cluster, so tests/spark runs it.
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") and p.name != "spark.md"], ids=lambda p: p.name
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    write_the_readers_files()
     names = {}
     for code in blocks(page, "python"):
         exec(compile(code, str(page), "exec"), names)
-    assert "eh" in names
+    assert len(names) > 2
 
 
 def test_the_guides_commands_run(tmp_path, monkeypatch, cli):
