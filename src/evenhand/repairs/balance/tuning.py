@@ -1,7 +1,7 @@
 """Choose the form of the score on validation data, at one level of fairness, so that forms differ only in cost."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,8 @@ def tuned_form(
         place = ladder.index(getattr(form, name))
         for values in (ladder[place + 1 :], ladder[:place][::-1]):
             for value in values:
-                trial = tried(Form(**vars(best.form) | {name: value}))
+                step: dict[str, Any] = {name: value}
+                trial = tried(replace(best.form, **step))
                 error = np.sqrt(((trial.ndcg - best.ndcg)[judged] ** 2).sum()) / judge.base_ndcg[judged].sum()
                 if not trial.cost < best.cost - 1.5 * error:
                     break
