@@ -27,6 +27,7 @@ _STRENGTHS, _TYPICAL_LOSS = (0.22, 0.34, 0.46), 0.015
 class _Tried(NamedTuple):
     form: Form
     ndcg: Doubles
+    reo: float
     cost: float
 
 
@@ -35,11 +36,12 @@ def tuned_form(
 ) -> Form:
     """A step away from the defaults must gain 1.5 standard errors: noise would otherwise eat the budget."""
     judged = np.isin(np.arange(len(judge.base_ndcg)), solver.audience.users)
+    base_reo = judge.grader.values(judge.base_lists)["reo"] or 0
 
     def tried(trial: Form) -> _Tried:
         lists = solver.preview(trial, at)
-        ndcg = judge.grader.accuracy(lists)
-        return _Tried(trial, ndcg, judge.loss(ndcg, judged)[0] + _REO_COST * (judge.grader.values(lists)["reo"] or 0))
+        ndcg, reo = judge.grader.accuracy(lists), judge.grader.values(lists)["reo"] or 0
+        return _Tried(trial, ndcg, reo, judge.loss(ndcg, judged)[0] + _REO_COST * reo)
 
     for at in _STRENGTHS if strength is None else [strength]:
         solver.solve(form, at)
@@ -54,7 +56,7 @@ def tuned_form(
                 step: dict[str, Any] = {name: value}
                 trial = tried(replace(best.form, **step))
                 error = np.sqrt(((trial.ndcg - best.ndcg)[judged] ** 2).sum()) / judge.base_ndcg[judged].sum()
-                if not trial.cost < best.cost - 1.5 * error:
+                if trial.cost >= best.cost - 1.5 * error or trial.reo > max(best.reo, base_reo):
                     break
                 best = trial
             if best is not start:
