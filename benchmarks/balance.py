@@ -166,7 +166,7 @@ def speed():
             "balance, fit with the budget search": lambda: eh.Balance().fit(base, parts.valid),
             "evenhand, all users, repaired": fair.recommend,
         },
-        rounds=2,
+        rounds=1,
     )
     unit = next(iter(timings.values())).seconds
     print_table(

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import evenhand as eh
 from evenhand.models.model import Trial
 from evenhand.repairs.budget import SAFETY, Judge, strongest_within
-from evenhand.repairs.scene import Scene
+from evenhand.repairs.scene import Outcome, Scene
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,8 @@ def test_each_validation_item_is_ranked_with_the_others_taken_out(judge, base):
         ranks = np.array([1 + (rivals > score).sum() for score in scores[user, valid[user]]])
         best = (1 / np.log2(2 + np.arange(min(10, len(ranks))))).sum()
         expected[user] = (1 / np.log2(1 + ranks[ranks <= 10])).sum() / best
-    assert judge.ndcg_later(base.scorer) == pytest.approx(expected)
+    for lists in (None, base.rank(replace(judge.request, k=11))):
+        assert judge.ndcg_later(Outcome(base.scorer, lists=lists)) == pytest.approx(expected)
 
 
 def test_the_chosen_strength_keeps_the_budget_with_its_margin(base, parts):

@@ -9,15 +9,14 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Doubles, Mask
+from evenhand.arrays import Codes, Doubles, Mask
 from evenhand.auditing.grader import Grader
 from evenhand.auditing.sums import ndcg_of_ranks
-from evenhand.data.pairs import keep_pairs, row_codes, union
+from evenhand.data.pairs import keep_pairs, positions, row_codes, union
 from evenhand.errors import InputError
 from evenhand.models.model import Trial
 from evenhand.progress import track
 from evenhand.ranking.engine import Ranked, Request, rank, top_k
-from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.scene import Outcome, Scene
 
 SAFETY = 2.0
@@ -74,6 +73,9 @@ class Judge:
         return self.grader.accuracy(self.base_lists)
 
     def lists(self, outcome: Outcome) -> Ranked:
+        known, users = outcome.lists, self.request.users
+        if known is not None and known.items.shape[1] >= self.request.k:
+            return Ranked(users, known.items[users], known.scores[users]).cut(self.request.k)
         return rank(outcome.scorer, outcome.policy, self.scene.data, self.request)
 
     def loss(self, ndcg: Doubles, among: Mask | None = None) -> tuple[float, float]:
@@ -112,7 +114,7 @@ class Judge:
 
     def _loss_later(self, outcome: Outcome, loss: float) -> float:
         if outcome.policy is None:
-            return _lost(self.base_ndcg_later, self.ndcg_later(outcome.scorer))[0]
+            return _lost(self.base_ndcg_later, self.ndcg_later(outcome))[0]
         # A policy has no score to rank a pair by. Taking out half of the items shows half of the effect.
         return 2 * _lost(self._base_ndcg_by_halves, self._ndcg_by_halves(outcome))[0] - loss
 
@@ -132,9 +134,9 @@ class Judge:
 
     @cached_property
     def base_ndcg_later(self) -> Doubles:
-        return self.ndcg_later(self.scene.model.scorer)
+        return self.ndcg_later(Outcome(self.scene.model.scorer))
 
-    def ndcg_later(self, scorer: Scorer) -> Doubles:
+    def ndcg_later(self, outcome: Outcome) -> Doubles:
         """NDCG as it will be once the validation items count as seen: each is ranked with the others taken out.
 
         The places that they free go to the next in line, which in a repaired model are the items that it favours. So
@@ -142,12 +144,28 @@ class Judge:
         """
         valid, k = self.grader.shard.test, self.scene.k
         users = np.flatnonzero(self.grader.graded).astype(np.int32)
-        rivals = top_k(scorer, replace(self.request, k=k, users=users, seen=union(self.request.seen, valid)))
-        rows, scores = row_codes(valid[users]), scorer.pairs(row_codes(valid), valid.indices)
+        rivals = self._without_valid(outcome, users)
+        rows, scores = row_codes(valid[users]), outcome.scorer.pairs(row_codes(valid), valid.indices)
         ranks = np.where(np.isfinite(scores), 1, k + 1)
         for items, theirs in zip(rivals.items.T, rivals.scores.T, strict=True):
             ranks += (theirs[rows] > scores) | ((theirs[rows] == scores) & (items[rows] < valid.indices))
         return ndcg_of_ranks(ranks.astype(np.int32), valid, k)
+
+    def _without_valid(self, outcome: Outcome, users: Codes) -> Ranked:
+        """The top k that are not validation items: from the outcome's own lists, for whom those are deep enough."""
+        valid, k, known = self.grader.shard.test, self.scene.k, outcome.lists
+        request = replace(self.request, k=k, users=users, seen=union(self.request.seen, valid))
+        if known is None or known.items.shape[1] <= k:
+            return top_k(outcome.scorer, request)
+        items, scores = known.items[users], known.scores[users]
+        held = positions(valid, np.repeat(users, items.shape[1]), items.ravel()).reshape(items.shape) >= 0
+        order = np.argsort(held, axis=1, kind="stable")[:, :k]
+        rivals = Ranked(users, np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1))
+        short = (~held).sum(axis=1) < k
+        if short.any():
+            again = top_k(outcome.scorer, replace(request, users=users[short]))
+            rivals.items[short], rivals.scores[short] = again.items, again.scores
+        return rivals
 
 
 def _lost(before: Doubles, after: Doubles) -> tuple[float, float]:

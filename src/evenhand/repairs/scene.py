@@ -11,7 +11,7 @@ from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
 from evenhand.models.model import Model
-from evenhand.ranking.engine import Policy, Request
+from evenhand.ranking.engine import Policy, Ranked, Request
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.storage import stored
 
@@ -56,6 +56,8 @@ class Outcome(NamedTuple):
     """Stored with the model."""
     least_loss: float | None = None
     """What the method itself expects to lose at least. A smaller loss on validation data is taken for luck."""
+    lists: Ranked | None = None
+    """Everyone's top k or more, where the method has ranked them anyway. It saves the search from doing so again."""
 
 
 Dial: TypeAlias = Callable[[float], Outcome]

@@ -14,10 +14,10 @@ from evenhand.data.pairs import row_codes
 from evenhand.ranking.engine import Ranked, top_k
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.repairs.balance.levels import item_moments
-from evenhand.repairs.balance.prices import JITTER, Audience, Prices, UserRule, sample_size
+from evenhand.repairs.balance.prices import JITTER, Audience, UserRule, sample_size
 from evenhand.repairs.balance.shortlists import Shortlists, best_users
 from evenhand.repairs.balance.targets import Floors, Targets
-from evenhand.repairs.scene import Scene
+from evenhand.repairs.scene import Outcome, Scene
 
 TARGET_STRENGTH = 0.25
 """With targets: the strength that meets them. Above it, exposure spreads as well."""
@@ -60,7 +60,7 @@ class CatalogueSolver:
         self.floors = Floors(targets, scene, self.base_slots, self._spreads)
         self.slots, self.met = self.base_slots, True
 
-    def solve(self, form: Form, strength: float) -> Prices:
+    def solve(self, form: Form, strength: float) -> Outcome:
         spread = self._shape(form, strength)
         for round_ in range(_MOST_ROUNDS):
             expected = self._sweeps(spread, only_up=round_ > 1)
@@ -71,7 +71,9 @@ class CatalogueSolver:
             if self.met and round_ >= (4 if missed else 0):
                 break
             self._add(lists)
-        return self.audience.prices(self._rule, self._item_scale, self._price, self._spreading)
+        base = self.audience.scene.model.scorer
+        outcome = self.audience.prices(self._rule, self._item_scale, self._price, self._spreading).outcome(base)
+        return outcome._replace(lists=lists) if self.audience.base is base else outcome
 
     def preview(self, form: Form, strength: float) -> Ranked:
         """Nearly the lists that `solve` would give, from the shortlists alone."""

@@ -96,7 +96,7 @@ class Balance(Repair):
         solver = self._solver(scene)
 
         def at(strength: float) -> Outcome:
-            prices = solver.solve(self._form, strength)
+            outcome = solver.solve(self._form, strength)
             scene.scratch["met", strength], scene.scratch["at", strength] = (
                 solver.met,
                 solver.floors.describe(solver.slots),
@@ -105,7 +105,7 @@ class Balance(Repair):
                 logging.getLogger("evenhand").warning(
                     f"The targets are no longer met: {scene.scratch['at', strength]}."
                 )
-            return prices.outcome(base)
+            return outcome
 
         return at
 

@@ -77,7 +77,7 @@ def _shared_fairly(form: Form, solver: CatalogueSolver, judge: Judge, strength: 
 
     def widening(trial: Form) -> float:
         """In standard errors. Heavy users have the most validation items to take out, so this takes them out."""
-        later = judge.ndcg_later(solver.solve(trial, strength).of(judge.scene.model.scorer))
+        later = judge.ndcg_later(solver.solve(trial, strength))
         change = (later - judge.base_ndcg_later)[graded]
         products = (ahead - ahead.mean()) * (change - change.mean())
         return float(products.sum() / max(np.linalg.norm(products), 1e-12))
