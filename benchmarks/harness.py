@@ -43,16 +43,23 @@ class Process(NamedTuple):
     output: str
 
 
+# A process starts with the peak memory of the one that forked it, so a small one in between does the forking.
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(f"\\n{time.perf_counter() - started} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}", end="")
+"""
+
+
 def in_new_process(*command: object, python: str | Path = sys.executable) -> Process:
     """Run `python COMMAND...` to its end, start-up included."""
-    started = time.perf_counter()
-    with subprocess.Popen([str(python), *map(str, command)], stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {command}")
-    return Process(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9, output)
+    arguments = [sys.executable, "-S", "-c", _MEASURE, str(python), *map(str, command)]
+    output, _, figures = subprocess.run(arguments, stdout=subprocess.PIPE, text=True, check=True).stdout.rpartition(
+        "\n"
+    )
+    seconds, kilobytes = map(float, figures.split())
+    return Process(seconds, kilobytes * 1024 / 1e9, output)
 
 
 def yardstick(name: str) -> tuple[Any, Any]:
