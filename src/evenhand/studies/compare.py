@@ -20,7 +20,7 @@ from evenhand.repairs.repair import DEFAULT_MAX_LOSS, Repair
 from evenhand.studies.comparing.journal import Journal
 from evenhand.studies.comparing.result import OUTPUTS, Comparison, Entry
 from evenhand.studies.comparing.round import Measured, Round
-from evenhand.studies.protocol import Protocol, is_split
+from evenhand.studies.protocol import Protocol, is_split, require_split
 from evenhand.studies.run import default_model, named_model
 
 STRENGTHS = (0.125, 0.25, 0.375, 0.5, 0.75, 1.0)
@@ -69,8 +69,7 @@ def compare(
         check_folder(Path(out, "progress"))
     starts = [named_model(model, 0) for model in _several(models)]
     methods = [_budgeted(repair, max_loss) for repair in _several(repairs)]
-    if any(isinstance(start, Model) for start in starts) and not is_split(interactions):
-        raise InputError("A fitted model needs the split that it was trained on: give that folder in place of the log.")
+    require_split(interactions, *starts)
     log = None if isinstance(interactions, Split) or is_split(interactions) else read_interactions(interactions)
     protocol = Protocol.read(
         interactions if log is None else log,

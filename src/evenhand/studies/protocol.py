@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -65,7 +66,7 @@ class Protocol:
         item_table = None if items is None else read_side_table(items, "item")
         return cls(parts, user_table, item_table, user_group, item_group, content, k, mdg_depth)
 
-    @property
+    @cached_property
     def pool(self) -> pl.DataFrame | None:
         """The test items, where all of them are new: the lists then rank those alone."""
         tested = self.split.test.select("item").unique().sort("item")
@@ -133,6 +134,12 @@ class Protocol:
 
 def is_split(interactions: Source | Split) -> bool:
     return isinstance(interactions, Split) or Split.is_stored_in(getattr(interactions, "path", interactions))
+
+
+def require_split(interactions: Source | Split, *models: object) -> None:
+    """Refuse a log where any of the models is already fitted."""
+    if any(isinstance(model, Model) for model in models) and not is_split(interactions):
+        raise InputError("A fitted model needs the split that it was trained on: give that folder in place of the log.")
 
 
 def _path(source: Any) -> str:

@@ -22,7 +22,7 @@ from evenhand.models.deepmusic import DeepMusic
 from evenhand.models.model import Model, RepairRecord, load
 from evenhand.models.trainer import Trainer
 from evenhand.repairs.repair import Repair
-from evenhand.studies.protocol import Protocol, is_split
+from evenhand.studies.protocol import Protocol, is_split, require_split
 
 DEFAULT_REPAIR = "balance"
 OUTPUTS = ("report.html", "audit.json", "lists.parquet", "model", *(f"split/{part}.parquet" for part in PARTS))
@@ -114,8 +114,7 @@ def run(
     for requirement in require:
         _check_requirement(requirement)
     method, start = _repair(repair, max_loss, strength, seed), None if model is None else named_model(model, seed)
-    if isinstance(start, Model) and not is_split(interactions):
-        raise InputError("A fitted model needs the split that it was trained on: give that folder in place of the log.")
+    require_split(interactions, start)
     protocol = Protocol.read(
         interactions,
         by=by,
@@ -131,9 +130,11 @@ def run(
     )
     if start is None:
         start = default_model(protocol, seed)
-    data = protocol.adopt(start).data if isinstance(start, Model) else protocol.dataset()
+    elif isinstance(start, Model):
+        start = protocol.adopt(start)
+    data = start.data if isinstance(start, Model) else protocol.dataset()
     valid = protocol.validation(data)
-    base = protocol.adopt(start) if isinstance(start, Model) else start.learn(data, valid)
+    base = start if isinstance(start, Model) else start.learn(data, valid)
     repaired = method.learn(protocol.scene(base), valid)
     assert repaired.repair is not None
     base_lists, lists = protocol.lists(base), protocol.lists(repaired)
