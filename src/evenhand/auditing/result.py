@@ -15,7 +15,7 @@ from evenhand.auditing.intervals import SIGNED, Estimate, estimate, margin
 from evenhand.auditing.requirements import Verdict, judge
 from evenhand.data.output import write_text
 from evenhand.errors import InputError
-from evenhand.registry import resolve
+from evenhand.reportable import Reportable
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class GroupResult:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(Reportable):
+    _page = "evenhand.report:audit_page"
+
     k: int
     mdg_depth: int
     metrics: dict[str, Estimate]
@@ -121,13 +123,6 @@ class Audit:
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
         write_json(self.to_dict(), path)
-
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the report: one file that opens offline."""
-        write_text(resolve("evenhand.report:audit_page")(self), path)
-
-    def _repr_html_(self) -> str:
-        return str(resolve("evenhand.report:inline")(resolve("evenhand.report:audit_page")(self)))
 
 
 def write_json(content: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

@@ -13,7 +13,7 @@ from evenhand.auditing.glossary import term
 from evenhand.auditing.intervals import Estimate
 from evenhand.auditing.requirements import check_form
 from evenhand.auditing.result import Audit, write_json
-from evenhand.data.output import atomic_folder, check_folder, write_table, write_text
+from evenhand.data.output import atomic_folder, check_folder, write_table
 from evenhand.data.sources import Source, table_name, table_names
 from evenhand.data.splits import PARTS, By, Split
 from evenhand.errors import InputError
@@ -22,6 +22,7 @@ from evenhand.models.deepmusic import DeepMusic
 from evenhand.models.model import Model, RepairRecord, load
 from evenhand.models.trainer import Trainer
 from evenhand.repairs.repair import Repair
+from evenhand.reportable import Reportable
 from evenhand.studies.protocol import Protocol, is_split, require_split
 
 DEFAULT_REPAIR = "balance"
@@ -29,7 +30,9 @@ OUTPUTS = ("report.html", "audit.json", "lists.parquet", "model", *(f"split/{par
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
+class Run(Reportable):
+    _page = "evenhand.report:run_page"
+
     base: Audit
     repaired: Audit
     base_lists: pl.DataFrame
@@ -65,12 +68,6 @@ class Run:
             "curve": [vars(trial) for trial in self.record.curve],
             "settings": self.settings,
         }
-
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        write_text(registry.resolve("evenhand.report:run_page")(self), path)
-
-    def _repr_html_(self) -> str:
-        return str(registry.resolve("evenhand.report:inline")(registry.resolve("evenhand.report:run_page")(self)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report, the audits, the lists, the model and the split: all of them or none."""

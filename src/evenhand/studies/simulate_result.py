@@ -12,8 +12,8 @@ from scipy.special import stdtrit
 from evenhand.auditing.glossary import Term, term
 from evenhand.auditing.intervals import Estimate, estimate
 from evenhand.auditing.result import write_json
-from evenhand.data.output import atomic_folder, check_folder, write_table, write_text
-from evenhand.registry import resolve
+from evenhand.data.output import atomic_folder, check_folder, write_table
+from evenhand.reportable import Reportable
 
 OUTPUTS = ("simulation.html", "simulation.json", "rounds.csv", "cohorts.csv")
 TERMS = {
@@ -28,7 +28,9 @@ TERMS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Simulation:
+class Simulation(Reportable):
+    _page = "evenhand.report.simulation:simulation_page"
+
     rounds: pl.DataFrame
     """`policy, seed, round`, and each metric of `TERMS`."""
     cohorts: pl.DataFrame
@@ -61,12 +63,6 @@ class Simulation:
             "changes": {policy: plain(self.final(policy, against=first)) for policy in others},
             "settings": self.settings,
         }
-
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        write_text(resolve("evenhand.report.simulation:simulation_page")(self), path)
-
-    def _repr_html_(self) -> str:
-        return str(resolve("evenhand.report:inline")(resolve("evenhand.report.simulation:simulation_page")(self)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the page, the summary and the two tables: all of them or none."""

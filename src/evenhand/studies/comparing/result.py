@@ -13,8 +13,8 @@ from scipy.special import stdtrit
 from evenhand.auditing.glossary import term
 from evenhand.auditing.intervals import Estimate, estimate
 from evenhand.auditing.result import write_json
-from evenhand.data.output import atomic_folder, check_folder, write_table, write_text
-from evenhand.registry import resolve
+from evenhand.data.output import atomic_folder, check_folder, write_table
+from evenhand.reportable import Reportable
 from evenhand.studies.comparing.round import Measured
 
 OUTPUTS = ("report.html", "compare.json", "compare.csv")
@@ -115,7 +115,9 @@ class Entry:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Reportable):
+    _page = "evenhand.report.compare:compare_page"
+
     entries: list[Entry]
     metric: str
     """The one that decides which is best."""
@@ -193,12 +195,6 @@ class Comparison:
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
         write_json(self.to_dict(), path)
-
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        write_text(resolve("evenhand.report.compare:compare_page")(self), path)
-
-    def _repr_html_(self) -> str:
-        return str(resolve("evenhand.report.page:inline")(resolve("evenhand.report.compare:compare_page")(self)))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the report, the JSON and the table: all of them or none."""

@@ -1,14 +1,13 @@
 """What the study gives: tables of means and standard deviations, and the data behind the figures."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean, stdev
 from typing import Any, Self
 
-from evenhand.data.output import write_text
-from evenhand.registry import resolve
+from evenhand.auditing.result import write_json
+from evenhand.reportable import Reportable
 
 HEADINGS = {
     "pooled_precision": "Prec",
@@ -89,14 +88,13 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Reproduction:
+class Reproduction(Reportable):
+    _page = "evenhand.report.fair:fair_page"
+
     findings: dict[str, dict[str, Finding]]
     """By data set, then by part."""
     failures: dict[str, str]
     """The runs that ended in an error, and the error."""
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
-        write_text(json.dumps(asdict(self), ensure_ascii=False), path)
-
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        write_text(resolve("evenhand.report.fair:fair_page")(self), path)
+        write_json(asdict(self), path)

@@ -13,7 +13,6 @@ from evenhand import registry
 from evenhand.arrays import Codes
 from evenhand.auditing.grader import REFERENCES, Grader, reference_lists
 from evenhand.auditing.result import write_json
-from evenhand.data.output import write_text
 from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.progress import track
@@ -21,6 +20,7 @@ from evenhand.ranking.engine import Ranked
 from evenhand.repairs.budget import Judge
 from evenhand.repairs.noise import Noise
 from evenhand.repairs.scene import Outcome, Scene
+from evenhand.reportable import Reportable
 from evenhand.studies.new_items.corpora import BASES, CORPORA, Corpus
 from evenhand.studies.new_items.published import METRICS, PUBLISHED
 
@@ -59,14 +59,13 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Reproduction:
+class Reproduction(Reportable):
+    _page = "evenhand.report.new_items:new_items_page"
+
     findings: dict[str, Findings]
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
         write_json(asdict(self), path)
-
-    def to_html(self, path: str | os.PathLike[str]) -> None:
-        write_text(registry.resolve("evenhand.report.new_items:new_items_page")(self), path)
 
 
 def reproduce_new_items(
