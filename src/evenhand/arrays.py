@@ -1,12 +1,13 @@
 """Names for the array types that pass between modules, and the decorator that compiles kernels."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
 from inspect import unwrap
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Codes: TypeAlias = NDArray[np.int32]
 """Positions of users or items in their `Ids`."""
@@ -16,6 +17,15 @@ Mask: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = NDArray[Any]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line. NumPy's need not, and then each vector instruction reads two lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 class _Kernel:

@@ -1,25 +1,22 @@
-"""Weighted matrix factorisation for implicit feedback, solved by the `implicit` library."""
+"""Weighted matrix factorisation for implicit feedback."""
 
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
-from scipy.sparse import csr_array, csr_matrix
+from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Doubles, Floats, summing_kernel
+from evenhand.arrays import Doubles, Floats
 from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
-from evenhand.errors import InputError
 from evenhand.limits import check_memory
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.progress import track
 from evenhand.ranking.scorers import FactorScorer
-from evenhand.threads import one_blas_thread, spans, worker_count
 
 _STEPS = {"regularization": 2.5, "alpha": 2.5, "factors": 2}
-_CELLS_AT_ONCE = 1 << 18
 _MOST_STEPS = 3
 _WORTHWHILE = 1.005
 """A step must gain this much: smaller gains are mostly noise."""
@@ -98,51 +95,21 @@ class ALS(Trainer):
         return best.model(grader.data, best_scorer, history=history)
 
     def _solve(self, train: csr_array) -> FactorScorer:
-        from implicit.cpu.als import AlternatingLeastSquares
-        from implicit.recommender_base import ModelFitError
+        from evenhand.models.least_squares import alternated  # It imports Numba.
 
-        check_memory(8 * sum(train.shape) * (self.factors or 0) + 24 * train.nnz, "training ALS")
-        steps = track(range(self.iterations), "Training ALS")
-        with one_blas_thread():
-            solver = AlternatingLeastSquares(
-                self.factors,
-                self.regularization,
-                self.alpha,
-                iterations=self.iterations,
-                num_threads=worker_count(),
-                random_state=self.seed,
-            )
-            try:
-                solver.fit(csr_matrix(train), show_progress=False, callback=lambda *_: next(steps))
-            except ModelFitError as error:
-                raise InputError(
-                    "ALS gave factors that are not finite. Lower alpha, or raise regularization."
-                ) from error
-        next(steps, None)
-        return FactorScorer(solver.user_factors, solver.item_factors)
+        assert self.factors is not None
+        check_memory(16 * sum(train.shape) * self.factors + 8 * train.nnz, "training ALS")
+        random = np.random.default_rng(self.seed)
+        users, items = (random.random((n, self.factors), np.float32) * 0.01 for n in train.shape)
+        return FactorScorer(*alternated(train, users, items, *self._weights, self.iterations))
 
     def _least_squares(self, pairs: csr_array, others: Floats, gram: Doubles) -> Floats:
+        from evenhand.models.least_squares import solved
+
+        return solved(pairs, others, gram, *self._weights)
+
+    @property
+    def _weights(self) -> tuple[float, float]:
         assert self.alpha is not None
         assert self.regularization is not None
-        width = others.shape[1]
-        vectors, penalised = np.empty((pairs.shape[0], width), np.float32), gram + self.regularization * np.eye(width)
-        for rows in spans(len(vectors), 1 + _CELLS_AT_ONCE // width**2):
-            outer, sums = _moments(pairs.indptr[rows.start : rows.stop + 1], pairs.indices, others)
-            vectors[rows] = np.linalg.solve(penalised + (self.alpha - 1) * outer, self.alpha * sums[..., None])[..., 0]
-        return vectors
-
-
-@summing_kernel
-def _moments(indptr: Array, indices: Array, others: Floats) -> tuple[Doubles, Doubles]:
-    """For each row, the sum of its vectors' outer products, and of the vectors."""
-    n, width = len(indptr) - 1, others.shape[1]
-    outer, sums = np.zeros((n, width, width)), np.zeros((n, width))
-    for row in range(n):
-        for pair in range(indptr[row], indptr[row + 1]):
-            vector = others[indices[pair]]
-            for first in range(width):
-                value, line = np.float64(vector[first]), outer[row, first]
-                sums[row, first] += value
-                for second in range(width):
-                    line[second] += value * vector[second]
-    return outer, sums
+        return self.alpha, self.regularization

@@ -1,0 +1,160 @@
+"""The equations of ALS. A row's vector x solves (G + λI + (α − 1) Σ y yᵀ) x = α Σ y.
+
+The sums are over the other side's vectors y that the row has a pair with, and G is the Gram matrix of them all.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Array, Doubles, Floats, inner_kernel, summing_kernel
+from evenhand.errors import InputError
+from evenhand.models.lanes import LANES, load, padded, spread, store, total
+from evenhand.progress import track
+from evenhand.threads import in_parallel, one_blas_thread, spans
+
+_DESCENT_STEPS = 3
+_RESIDUAL, _DIRECTION, _PRODUCT = range(3)
+_CELLS_AT_ONCE = 1 << 18
+_WORK_IN_A_TASK = 1 << 17
+"""Pairs and rows."""
+_ROWS_AT_ONCE = 1 << 13
+
+
+def alternated(
+    train: csr_array, users: Floats, items: Floats, alpha: float, penalty: float, passes: int
+) -> tuple[Floats, Floats]:
+    """Both sides, improved in turn by a few conjugate-gradient steps for each row.
+
+    Turning all vectors alike changes no score. So before each turn they go to the axes in which G is diagonal, where
+    a step costs `width` multiplications for each row and not `width` squared.
+    """
+    width, users, items = users.shape[1], padded(users), padded(items)
+    turns, turned = ((train, users, items), (train.T.tocsr(), items, users)), np.eye(width)
+    with one_blas_thread():
+        for _ in track(range(passes), "Training ALS"):
+            for pairs, own, others in turns:
+                strengths, axes = np.linalg.eigh(_gram(others[:, :width]))
+                _turn(axes, users, items)
+                diagonal = padded((np.maximum(strengths, 0) + penalty).astype(np.float32)[None])
+                _descend(pairs, own, others, diagonal, alpha)
+                turned = turned @ axes
+        _gram(items)  # It checks the last turn.
+        _turn(turned.T, users, items)
+    return users[:, :width], items[:, :width]
+
+
+def solved(pairs: csr_array, others: Floats, gram: Doubles, alpha: float, penalty: float) -> Floats:
+    """Each row's exact solution."""
+    width = others.shape[1]
+    vectors, penalised = np.empty((pairs.shape[0], width), np.float32), gram + penalty * np.eye(width)
+    for rows in spans(len(vectors), 1 + _CELLS_AT_ONCE // width**2):
+        outer, sums = _moments(pairs.indptr[rows.start : rows.stop + 1], pairs.indices, others)
+        vectors[rows] = np.linalg.solve(penalised + (alpha - 1) * outer, alpha * sums[..., None])[..., 0]
+    return vectors
+
+
+def _gram(vectors: Floats) -> Doubles:
+    def of_rows(rows: slice) -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return vectors[rows].T @ vectors[rows]
+
+    gram: Doubles = np.sum(in_parallel(of_rows, spans(len(vectors), _ROWS_AT_ONCE), "Training ALS"), 0, np.float64)
+    if not np.isfinite(gram).all():
+        raise InputError("ALS gave factors that are not finite. Lower alpha, or raise regularization.")
+    return gram
+
+
+def _turn(axes: Doubles, *sides: Floats) -> None:
+    rounded = axes.astype(np.float32)
+    blocks = [side[rows, : len(axes)] for side in sides for rows in spans(len(side), _ROWS_AT_ONCE)]
+    in_parallel(lambda block: np.matmul(block, rounded, out=block), blocks, "Training ALS")
+
+
+def _descend(pairs: csr_array, own: Floats, others: Floats, diagonal: Floats, alpha: float) -> None:
+    done = pairs.indptr + 4 * np.arange(len(own) + 1)
+    edges = np.unique(np.r_[np.searchsorted(done, np.arange(0, done[-1], _WORK_IN_A_TASK)), len(own)])
+
+    def descend(n: int) -> None:
+        first, end = edges[n : n + 2]
+        bounds, work = pairs.indptr[first : end + 1], padded(np.zeros((3, own.shape[1]), np.float32))
+        _conjugate_gradient(bounds, pairs.indices, own[first:end], others, diagonal, float(alpha), work)
+
+    in_parallel(descend, range(len(edges) - 1), "Training ALS")
+
+
+@inner_kernel
+def _conjugate_gradient(
+    indptr: Array, indices: Array, own: Floats, others: Floats, diagonal: Floats, alpha: float, work: Floats
+) -> None:
+    """`work` has a row for the residual, the direction and its product with the equation's matrix."""
+    columns, extra = range(0, own.shape[1], LANES), np.float32(alpha - 1)
+    for row in range(len(own)):
+        theirs = indices[indptr[row] : indptr[row + 1]]
+        if not len(theirs):
+            own[row] = 0
+            continue
+        for d in columns:
+            store(work, _DIRECTION, d, load(own, row, d))
+        _multiply(others, theirs, diagonal, np.float32(-alpha), extra, work)
+        squares = spread(0)
+        for d in columns:
+            residual = spread(0) - load(work, _PRODUCT, d)
+            store(work, _RESIDUAL, d, residual)
+            store(work, _DIRECTION, d, residual)
+            squares = squares + residual * residual
+        size = total(squares)
+        for _ in range(_DESCENT_STEPS):
+            if size < 1e-20:
+                break
+            _multiply(others, theirs, diagonal, np.float32(0), extra, work)
+            curvature = squares = spread(0)
+            for d in columns:
+                curvature = curvature + load(work, _DIRECTION, d) * load(work, _PRODUCT, d)
+            step = spread(size / total(curvature))
+            for d in columns:
+                store(own, row, d, load(own, row, d) + step * load(work, _DIRECTION, d))
+                residual = load(work, _RESIDUAL, d) - step * load(work, _PRODUCT, d)
+                store(work, _RESIDUAL, d, residual)
+                squares = squares + residual * residual
+            kept, size = spread(total(squares) / size), total(squares)
+            for d in columns:
+                store(work, _DIRECTION, d, load(work, _RESIDUAL, d) + kept * load(work, _DIRECTION, d))
+
+
+@inner_kernel
+def _multiply(others: Floats, rows: Array, diagonal: Floats, base: np.float32, slope: np.float32, work: Floats) -> None:
+    """Product = diagonal × direction + Σ (base + slope × y · direction) y over `others[rows]`, four at a time."""
+    columns, last = range(0, work.shape[1], LANES), len(rows) - 1
+    for d in columns:
+        store(work, _PRODUCT, d, load(diagonal, 0, d) * load(work, _DIRECTION, d))
+    for n in range(0, len(rows), 4):
+        i, j, k, m = rows[n], rows[min(n + 1, last)], rows[min(n + 2, last)], rows[min(n + 3, last)]
+        of_i = of_j = of_k = of_m = spread(0)
+        for d in columns:
+            direction = load(work, _DIRECTION, d)
+            of_i, of_j = of_i + load(others, i, d) * direction, of_j + load(others, j, d) * direction
+            of_k, of_m = of_k + load(others, k, d) * direction, of_m + load(others, m, d) * direction
+        of_i = spread(base + slope * total(of_i))
+        of_j = spread(base + slope * total(of_j) if n + 1 <= last else np.float32(0))
+        of_k = spread(base + slope * total(of_k) if n + 2 <= last else np.float32(0))
+        of_m = spread(base + slope * total(of_m) if n + 3 <= last else np.float32(0))
+        for d in columns:
+            added = of_i * load(others, i, d) + of_j * load(others, j, d)
+            added = added + of_k * load(others, k, d) + of_m * load(others, m, d)
+            store(work, _PRODUCT, d, load(work, _PRODUCT, d) + added)
+
+
+@summing_kernel
+def _moments(indptr: Array, indices: Array, others: Floats) -> tuple[Doubles, Doubles]:
+    """For each row, the sum of its vectors' outer products, and of the vectors."""
+    n, width = len(indptr) - 1, others.shape[1]
+    outer, sums = np.zeros((n, width, width)), np.zeros((n, width))
+    for row in range(n):
+        for pair in range(indptr[row], indptr[row + 1]):
+            vector = others[indices[pair]]
+            for first in range(width):
+                value, line = np.float64(vector[first]), outer[row, first]
+                sums[row, first] += value
+                for second in range(width):
+                    line[second] += value * vector[second]
+    return outer, sums
