@@ -1,12 +1,16 @@
 """Measure and repair unfairness in recommenders, within an accuracy budget.
 
-Names are imported when first used, so that the command line starts at once.
+Names are imported when first used, so that the command line starts at once. `__init__.pyi` lists them again for
+editors and type checkers.
 """
 
+import time
 from typing import Any
 
 from evenhand.registry import METHODS, resolve
 
+_IMPORTED_AT = time.time()
+"""A study's journal tells by this whether the source was edited while the process ran."""
 _ADDRESSES = {
     address.split(":")[1]: address
     for address in (

@@ -1,7 +1,7 @@
 """What models and repairs have in common: a name, a source and validated settings."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -23,6 +23,8 @@ class Recipe:
         return method_class(self.method)(**self.settings)
 
 
+# Type checkers do not read a default that `Field` takes by position. Told of no field function, they see one in each.
+@dataclass_transform(kw_only_default=True)
 class Method(BaseModel):
     """A method is its settings: each is a field with bounds and a description, and unknown names are refused."""
 
@@ -33,10 +35,12 @@ class Method(BaseModel):
     source: ClassVar[str]
     exportable: ClassVar[bool] = True
     """Whether it gives a plain dot product (a repair: when its base is one)."""
+    export_needs: ClassVar[str] = ""
+    """The condition, where it is `exportable` only with some settings or data."""
     serves_one_user: ClassVar[bool] = True
     """Whether a user's list is the same whoever else is in the call."""
 
-    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+    seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random choice.")
 
     def __init__(self, **settings: Any) -> None:
         try:
