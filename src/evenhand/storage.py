@@ -61,7 +61,7 @@ def save(value: object, path: str | os.PathLike[str], methods: Iterable[str]) ->
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read back what `save` wrote, or say why the file is not that."""
-    arrays = _verified_arrays(Path(path))
+    arrays = _verified_arrays(Path(path).expanduser())
     try:
         description = json.loads(arrays["description"].tobytes())
         for name in description["methods"]:

@@ -7,8 +7,8 @@ import pytest
 
 import evenhand as eh
 from evenhand.auditing.intervals import Estimate
-from evenhand.studies.comparing.journal import digest
 from evenhand.studies.comparing.result import pooled
+from evenhand.studies.journal import digest
 
 QUICK = {"seeds": 1, "strengths": []}
 
@@ -83,7 +83,7 @@ def test_it_goes_on_after_an_interruption(parts, tmp_path, calls, monkeypatch):
     resumed = job(out=tmp_path)
     assert calls == ["magnitude"]
     assert resumed.to_dict() == job().to_dict()
-    for file in (tmp_path / "progress").iterdir():
+    for file in (tmp_path / "progress").glob("*/*"):
         file.write_bytes(file.read_bytes()[:-20])
     assert job(out=tmp_path).to_dict() == resumed.to_dict()
 
@@ -146,6 +146,11 @@ def test_new_items_are_compared_on_their_own_pool(market):
     assert result.metric == "mdg_min10"
     assert [entry.test["new_share"].value for entry in result.entries] == [1] * 4
     assert result["content-knn + elasticrank"].test["gini"].value < result["content-knn"].test["gini"].value
+
+
+def test_a_split_without_validation_rows_is_refused(parts):
+    with pytest.raises(eh.InputError, match="no validation rows"):
+        eh.compare(replace(parts, valid=parts.valid.clear()), models="popular", **QUICK)
 
 
 @pytest.mark.parametrize(("users", "seeds"), [(1, 0.1), (1, 1), (0.1, 1)])

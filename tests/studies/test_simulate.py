@@ -164,7 +164,7 @@ def test_the_command_on_a_log_without_new_items(cli, market, tmp_path):
         ("--policy gen", "like als+gen"),
         ("--policy als+nothing", "no method 'nothing'"),
         ("--policy als --policy ALS", "given twice"),
-        ("--policy als --set factors=3", "a method and a dot"),
+        ("--policy als --set factors=3", "METHOD.NAME=VALUE"),
         ("--policy als --rounds 0", "rounds cannot be 0"),
         ("--policy als --rounds 900", "too few"),
         ("--policy als --min-rating 3", "describe a log"),

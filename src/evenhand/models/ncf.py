@@ -7,8 +7,8 @@ from pydantic import Field, field_validator
 
 from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
-from evenhand.models.network_trainer import MinSteps, Negatives, Network, NetworkTrainer, Regularization, Widths
-from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
+from evenhand.models.network_trainer import MinSteps, Negatives, Network, NetworkTrainer, Regularization
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery, Widths
 from evenhand.ranking.mlp import MlpEmbeddings, MlpScorer
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.storage import stored

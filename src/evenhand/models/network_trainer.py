@@ -15,6 +15,7 @@ from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.neural import NeuralSettings, torch_session, train_epochs
 from evenhand.neural.loop import Losses
+from evenhand.neural.settings import Widths
 from evenhand.ranking.scorers import Scorer
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ Factors = Annotated[int, Field(ge=1, le=2048, description="Dimensions.")]
 Regularization = Annotated[float, Field(ge=0, le=1e6, description="Weight of the vectors' squared lengths.")]
 Negatives = Annotated[int, Field(ge=1, le=1000, description="Unseen items drawn for each example.")]
 MinSteps = Annotated[int, Field(ge=1, description="Batches shrink so that an epoch has at least this many steps.")]
-Widths = tuple[Annotated[int, Field(ge=1, le=8192)], ...]
 FairnessWeight = Annotated[float, Field(ge=0, le=1e6, description="Weight of fairness in the loss; 0 is the backbone.")]
 AdversaryWidths = Annotated[Widths, Field(description="The adversary's hidden layers.")]
 AdversarySteps = Annotated[int, Field(ge=1, le=1000, description="The adversary's steps for each of the model's.")]

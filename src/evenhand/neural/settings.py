@@ -2,10 +2,19 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from evenhand.method import Method
 
+
+def _listed(value: object) -> object:
+    """A list as it is typed on a command line: `64,32`, `[64, 32]`, `64 32` or `64`."""
+    if isinstance(value, str):
+        return value.strip("[]()").replace(",", " ").split()
+    return [value] if isinstance(value, int) else value
+
+
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], BeforeValidator(_listed)]
 Epochs = Annotated[int, Field(ge=1, le=100_000, description="Passes over the data; with validation data, the most.")]
 Patience = Annotated[int, Field(ge=1, description="Stop after this many validations without a better one.")]
 ValidateEvery = Annotated[int, Field(ge=1, description="Epochs from one validation to the next.")]

@@ -1,6 +1,6 @@
 """The page of a simulation."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,10 +10,7 @@ from evenhand.report.charts import PALETTE, Axis, Series, plot
 from evenhand.report.markup import number
 from evenhand.report.method_sections import method_facts
 from evenhand.report.page import Block, Card, Cell, Section, Tone, cards, cell, facts, page, table
-from evenhand.studies.simulate_result import TERMS, over_seeds
-
-if TYPE_CHECKING:
-    from evenhand.studies.simulate_result import Simulation
+from evenhand.studies.simulate_result import TERMS, Simulation, over_seeds
 
 _SHARES = ("coverage", "head_share", "new_reach", "new_reach_min20", "new_unclicked", "reach", "shown")
 _ON_CARDS = ("total_clicks", "gini", "reo", "new_reach", "new_reach_min20")
@@ -21,7 +18,7 @@ _VERDICTS = {"good": "better", "bad": "worse", "quiet": "unclear"}
 _ROUND = Axis("Round", low=1, whole=True)
 
 
-def simulation_page(result: "Simulation") -> str:
+def simulation_page(result: Simulation) -> str:
     settings = result.settings
     users, items = settings["shape"]
     seeds = f"{settings['seeds']} seed{'s' * (settings['seeds'] > 1)}"
@@ -41,7 +38,7 @@ def simulation_page(result: "Simulation") -> str:
     )
 
 
-def _tones(result: "Simulation", policy: str) -> dict[str, Tone]:
+def _tones(result: Simulation, policy: str) -> dict[str, Tone]:
     """Against the first policy."""
     tones: dict[str, Tone] = {}
     for name, change in result.final(policy, against=result.policies[0]).items():
@@ -51,7 +48,7 @@ def _tones(result: "Simulation", policy: str) -> dict[str, Tone]:
     return tones
 
 
-def _card(result: "Simulation", policy: str) -> Card:
+def _card(result: Simulation, policy: str) -> Card:
     first, final, tones = result.policies[0], result.final(policy), _tones(result, policy)
     shown = [name for name in _ON_CARDS if final[name].value is not None]
     verdicts = {name: f", {_VERDICTS[tones[name]]}" * (policy != first) for name in shown}
@@ -83,7 +80,7 @@ def _lines(rows: pl.DataFrame, across: str, metric: str) -> list[Series]:
     return lines
 
 
-def _over_rounds(result: "Simulation", *metrics: str) -> list[Markup]:
+def _over_rounds(result: Simulation, *metrics: str) -> list[Markup]:
     return [
         plot(
             TERMS[metric].title,
@@ -97,7 +94,7 @@ def _over_rounds(result: "Simulation", *metrics: str) -> list[Markup]:
     ]
 
 
-def _new_items(result: "Simulation") -> list[Block]:
+def _new_items(result: Simulation) -> list[Block]:
     rows = result.cohorts.with_columns(age=pl.col("round") - pl.col("cohort"))
     by_age = rows.group_by("policy", "seed", "age", maintain_order=True).agg(pl.col("slots", "shown").mean())
     # The shelf gives a cohort the same slots under every policy, and so many that the later rounds would look flat.
@@ -136,7 +133,7 @@ def _new_items(result: "Simulation") -> list[Block]:
     return blocks
 
 
-def _last_round(result: "Simulation") -> Markup:
+def _last_round(result: Simulation) -> Markup:
     first, *others = result.policies
     columns = [[cell(found, percent=name in _SHARES) for name, found in result.final(first).items()]]
     for policy in others:

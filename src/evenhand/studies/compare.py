@@ -17,9 +17,9 @@ from evenhand.method import Method
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.repairs.repair import DEFAULT_MAX_LOSS, Repair
-from evenhand.studies.comparing.journal import Journal
 from evenhand.studies.comparing.result import OUTPUTS, Comparison, Entry
 from evenhand.studies.comparing.round import Measured, Round
+from evenhand.studies.journal import Journal
 from evenhand.studies.protocol import Protocol, is_split, require_split
 from evenhand.studies.run import default_model, named_model
 
@@ -84,6 +84,8 @@ def compare(
         k=k,
         mdg_depth=mdg_depth,
     )
+    if protocol.split.valid.is_empty():
+        raise InputError("The split has no validation rows, and the best method is chosen on those.")
     cold = protocol.pool is not None
     starts = starts or [default_model(protocol, 0)]
     if repairs is None:

@@ -1,20 +1,11 @@
 """FAiR's settings: our defaults, and the paper's as presets. Equation numbers are the paper's."""
 
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from evenhand.neural.settings import BatchSize, Epochs, LearningRate, NeuralSettings, Patience
-
-
-def _listed(value: Any) -> Any:
-    """Widths as they are typed on a command line: `64,32`, `[64, 32]` or `64`."""
-    if isinstance(value, str):
-        return value.strip("[]()").replace(",", " ").split()
-    return [value] if isinstance(value, int) else value
-
-
-Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(_listed), Field(max_length=32)]
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, NeuralSettings, Patience, Widths
 
 _PAPER = {
     "pretraining": "ratings",
@@ -60,7 +51,7 @@ class FAiRSettings(NeuralSettings):
         None, description="The paper's settings for one of its data sets. Other settings that are given override it."
     )
 
-    pretrained: str | None = Field(None, description="A stored model whose vectors are the input embeddings.")
+    pretrained: Path | None = Field(None, description="A stored model whose vectors are the input embeddings.")
     pretraining: Literal["als", "ratings"] = Field("als", description="Else: ALS, or a factorisation of the ratings.")
     factors: int | None = Field(None, ge=1, le=2048, description="Dimensions of the pre-training.")
     als_regularization: float | None = Field(None, gt=0, description="Of the pre-training by ALS.")

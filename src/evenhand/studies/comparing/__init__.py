@@ -1,1 +1,1 @@
-"""The parts of `compare`: one round of measurements, the journal that lets it resume, and the result."""
+"""The parts of `compare`: one round of measurements, and the result."""

@@ -1,6 +1,5 @@
 """One seed of a comparison: each model alone and with each repair, chosen on validation data, graded on test data."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
@@ -11,13 +10,12 @@ from scipy.sparse import csr_array
 
 from evenhand.auditing.intervals import Estimate
 from evenhand.auditing.result import Audit
-from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.progress import track
 from evenhand.repairs.budget import Judge
 from evenhand.repairs.repair import Repair
-from evenhand.studies.comparing.journal import Journal, digest
+from evenhand.studies.journal import Journal, digest, failure
 from evenhand.studies.protocol import Protocol
 
 
@@ -71,7 +69,7 @@ class Round:
                 against = reference or entrant
                 alone = self.journal.result(digest(entrant.key, against.key), partial(self._alone, entrant, against))
             except Exception as error:  # Whatever one method raises, the others go on.
-                reason = self._failure(label, error)
+                reason = failure(label, error)
                 yield from (Measured(label, name, self.seed, None, reason) for name in (None, *repairs))
                 continue
             reference = against
@@ -82,7 +80,7 @@ class Round:
                     key = digest(entrant.key, reference.key, repair, self.strengths)
                     result = self.journal.result(key, partial(self._repaired, entrant, reference, repair))
                 except Exception as error:
-                    yield Measured(label, name, self.seed, None, self._failure(f"{label} + {name}", error))
+                    yield Measured(label, name, self.seed, None, failure(f"{label} + {name}", error))
                 else:
                     yield Measured(label, name, self.seed, result | {"reference": reference.label})
 
@@ -134,11 +132,6 @@ class Round:
                 if dial is not None
             ],
         }
-
-    def _failure(self, label: str, error: Exception) -> str:
-        reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        logging.getLogger("evenhand").warning(f"{label} failed: {reason}")
-        return reason
 
 
 def _validated(model: Model, entrant: Entrant, reference: Entrant) -> dict[str, Any]:

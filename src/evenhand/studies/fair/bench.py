@@ -44,8 +44,13 @@ class Bench:
     @classmethod
     def of(cls, corpus: Corpus, pairs: pl.DataFrame, users: pl.DataFrame | None, seed: int) -> Self:
         parts = split(pairs, seed=seed)
-        everyone = {"more_users": [pairs["user"]], "more_items": [pairs["item"]]}
-        data = Dataset.read(parts.train, users=users, user_group=corpus.user_group, **everyone)  # type: ignore[arg-type]
+        data = Dataset.read(
+            parts.train,
+            users=users,
+            user_group=corpus.user_group,
+            more_users=[pairs["user"]],
+            more_items=[pairs["item"]],
+        )
         valid, test = (data.known_pairs(part, "the held-out pairs") for part in (parts.valid, parts.test))
         seen = union(data.train, valid)
         if corpus.user_to_user:
@@ -64,7 +69,7 @@ class Bench:
 
     def train(self, method: Trainer | Repair, *, keep: bool = False, choose_epoch: bool = True) -> Model:
         """A repair is of ALS. With `keep`, the same method is not trained a second time."""
-        if (key := repr(method)) in self._models:
+        if (key := repr((method, choose_epoch))) in self._models:
             return self._models[key]
         if isinstance(method, FAiR):
             valid = self.valid if choose_epoch else None
@@ -83,10 +88,10 @@ class Bench:
             reference_lists("optimal", grader.shard, grader.catalogue) if model is None else model.rank(grader.request)
             for grader in (self.sampled, self.whole)
         )
-        regrouped = (_regrouped(grader, *self._thirds) for grader in (self.sampled, self.whole))
+        sampled_thirds, whole_thirds = (_regrouped(grader, *self._thirds) for grader in (self.sampled, self.whole))
         return {
             "main": _metrics(self.sampled, self.whole, sampled, whole),
-            "regrouped": _metrics(next(regrouped), next(regrouped), sampled, whole),
+            "regrouped": _metrics(sampled_thirds, whole_thirds, sampled, whole),
             "top_one": self._top_one(self.sampled, sampled, "") | self._top_one(self.whole, whole, "whole_"),
             "history": [] if model is None else model.history,
         }

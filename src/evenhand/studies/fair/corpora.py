@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from evenhand.errors import InputError
+from evenhand.studies.choices import data_folder
 
 MOVIELENS_URL = "https://files.grouplens.org/datasets/movielens/ml-100k/"
 MOVIELENS_SHA256 = {
@@ -42,13 +43,7 @@ def locate(corpus: Corpus, data: Path | None, downloads: Path, url: str) -> Path
     """The folder of its files: `data` itself or its subfolder of that name. Without `data`, MovieLens is downloaded."""
     if data is None and corpus.name == "ml-100k":
         return download_movielens(downloads / corpus.name, url)
-    for folder in () if data is None else (data / corpus.name, *([data] if data.resolve().name == corpus.name else [])):
-        if all((folder / name).is_file() for name in corpus.files):
-            return folder
-    needed = " and ".join(f"{corpus.name}/{name}" for name in corpus.files)
-    raise InputError(
-        f"{corpus.name} needs a --data folder that holds {needed}" + (f"; {data} does not." if data else ".")
-    )
+    return data_folder(data, corpus.name, (corpus.name, corpus.files))
 
 
 def download_movielens(folder: Path, url: str) -> Path:

@@ -7,8 +7,10 @@ from statistics import fmean, stdev
 from typing import Any, Self
 
 from evenhand.auditing.result import write_json
+from evenhand.data.output import atomic_folder
 from evenhand.reportable import Reportable
 
+OUTPUTS = ("results.json", "report.html")
 HEADINGS = {
     "pooled_precision": "Prec",
     "pooled_recall": "Rec",
@@ -98,3 +100,9 @@ class Reproduction(Reportable):
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
         write_json(asdict(self), path)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write both files or neither."""
+        with atomic_folder(folder) as staged:
+            self.to_json(staged / "results.json")
+            self.to_html(staged / "report.html")

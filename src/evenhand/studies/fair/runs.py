@@ -1,17 +1,11 @@
-"""Runs of methods on one data set. Each is kept on disk when it ends, so that a study resumes where it stopped."""
+"""Runs of methods on one data set, each kept in the study's journal when it ends."""
 
-import hashlib
-import json
-import logging
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from evenhand import registry
-from evenhand.data.output import write_text
 from evenhand.data.tables import read_interactions, read_side_table
-from evenhand.errors import InputError
 from evenhand.method import Method
 from evenhand.models.fair import FAiR
 from evenhand.progress import track
@@ -19,6 +13,7 @@ from evenhand.ranking.scorers import Embeddings
 from evenhand.studies.fair.bench import Bench
 from evenhand.studies.fair.corpora import Corpus
 from evenhand.studies.fair.probes import examine
+from evenhand.studies.journal import Journal, digest, failure
 
 Record = dict[str, Any]
 OPTIMAL, PAPER = "optimal", "fair-paper"
@@ -26,13 +21,13 @@ OPTIMAL, PAPER = "optimal", "fair-paper"
 
 
 class Runs:
-    def __init__(self, corpus: Corpus, folder: Path, cache: Path, seeds: range, fair: dict[str, Any]) -> None:
+    def __init__(self, corpus: Corpus, folder: Path, journal: Journal, seeds: range, fair: dict[str, Any]) -> None:
         """`fair` holds settings for every run of FAiR."""
         self.corpus, self.seeds, self.failures = corpus, seeds, dict[str, str]()
         self.pairs = read_interactions(folder / corpus.interactions)
         self.users = None if corpus.users is None else read_side_table(folder / corpus.users, "user")
-        self._cache, self.fair_settings = cache, fair
-        self._checksums = [hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in corpus.files]
+        self._journal, self.fair_settings = journal, fair
+        self._data_key = digest(corpus, self.pairs, self.users)
         self._benches: dict[int, Bench] = {}
 
     def bench(self, seed: int) -> Bench:
@@ -65,9 +60,8 @@ class Runs:
         if name not in ("fair", PAPER):
             return None if name == OPTIMAL else registry.method_class(name, registry.METHODS)(seed=seed)
         preset = {"preset": self.corpus.in_paper} if name == PAPER else {}
-        return FAiR(
-            **{"user_to_user": self.corpus.user_to_user} | preset | self.fair_settings | variant | {"seed": seed}
-        )
+        settings = {"user_to_user": self.corpus.user_to_user, **preset, **self.fair_settings, **variant, "seed": seed}
+        return FAiR(**settings)
 
     def _each(
         self, kind: str, name: str, variant: dict[str, Any], seeds: range, work: Callable[[Bench, Any], Record]
@@ -78,24 +72,10 @@ class Runs:
             if label in self.failures:
                 continue
             try:
-                records.append(self._run(kind, name, self.method(name, seed, **variant), seed, work))
-            except OSError:
-                raise  # Such as a full disk, which would lose every later run too.
-            except Exception as error:
-                self.failures[label] = str(error) if isinstance(error, InputError) else repr(error)
-                logging.getLogger("evenhand").warning(f"{label} failed on {self.corpus.name}: {self.failures[label]}")
+                records.append(self._run(kind, self.method(name, seed, **variant), seed, work))
+            except Exception as error:  # Whatever one method raises, the others go on.
+                self.failures[label] = failure(f"{label} on {self.corpus.name}", error)
         return records
 
-    def _run(
-        self, kind: str, name: str, method: Method | None, seed: int, work: Callable[[Bench, Any], Record]
-    ) -> Record:
-        """A run is known by its data, its seed, all its settings (defaults too) and the version of evenhand."""
-        settings = None if method is None else method.recipe.settings
-        brought = settings and settings.get("pretrained")
-        origin = [version("evenhand"), self._checksums, settings, brought and Path(brought).stat().st_mtime_ns]
-        key = f"{name}-{kind}-{seed}-{hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:16]}"
-        path = self._cache / self.corpus.name / f"{key}.json"
-        if not path.is_file():
-            write_text(json.dumps(work(self.bench(seed), method)), path)
-        record: Record = json.loads(path.read_text(encoding="utf-8"))
-        return record
+    def _run(self, kind: str, method: Method | None, seed: int, work: Callable[[Bench, Any], Record]) -> Record:
+        return self._journal.result(digest(self._data_key, kind, method, seed), lambda: work(self.bench(seed), method))

@@ -1,7 +1,7 @@
 """`evenhand reproduce fair`: choose the data sets, the parts and the methods, and run them."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,12 @@ from evenhand import registry
 from evenhand.data.output import check_folder
 from evenhand.errors import InputError
 from evenhand.models.fair import FAiR
+from evenhand.studies.choices import among
 from evenhand.studies.fair.corpora import CORPORA, MOVIELENS_URL, locate
 from evenhand.studies.fair.parts import PARTS
-from evenhand.studies.fair.results import Reproduction
+from evenhand.studies.fair.results import OUTPUTS, Reproduction
 from evenhand.studies.fair.runs import OPTIMAL, PAPER, Runs
+from evenhand.studies.journal import Journal
 
 _FOR_NEW_ITEMS = ("content-knn", "deepmusic", "dropoutnet", "heater", "noise", "scale", "gen")
 
@@ -38,25 +40,16 @@ def reproduce_fair(
         raise InputError(f"The study needs at least one run and a seed of 0 or more, not {runs} and {seed}.")
     FAiR(**(settings or {}))
     usual = [*(name for name in registry.METHODS if name not in _FOR_NEW_ITEMS), OPTIMAL]
-    methods = _among(methods or usual, [*usual, PAPER], "method")
-    parts, datasets = _among(parts or list(PARTS), PARTS, "part"), _among(datasets, CORPORA, "data set")
+    methods = among(methods or usual, [*usual, PAPER], "method")
+    parts, datasets = among(parts or list(PARTS), PARTS, "part"), among(datasets, CORPORA, "data set")
     out = Path(out).expanduser()
-    check_folder(out, ["results.json", "report.html"])
-    source = None if data is None else Path(data).expanduser()
+    check_folder(out, OUTPUTS)
+    source = None if data is None else Path(data)
     folders = {name: locate(CORPORA[name], source, out / "data", url) for name in datasets}
-    result = Reproduction({}, {})
+    result, journal = Reproduction({}, {}), Journal(out / "runs")
     for name, folder in folders.items():
-        done = Runs(CORPORA[name], folder, out / "runs", range(seed, seed + runs), dict(settings or {}))
+        done = Runs(CORPORA[name], folder, journal, range(seed, seed + runs), dict(settings or {}))
         result.findings[name] = {part: PARTS[part](done, methods) for part in parts}
         result.failures.update({f"{name}: {label}": error for label, error in done.failures.items()})
-    result.to_json(out / "results.json")
-    result.to_html(out / "report.html")
+    result.save(out)
     return result
-
-
-def _among(asked: Sequence[str], known: Collection[str], what: str) -> list[str]:
-    names = list(dict.fromkeys(name.lower() for name in ([asked] if isinstance(asked, str) else asked)))
-    for name in names:
-        if name not in known:
-            raise InputError(f"This study has no {what} {name!r}. Choose from: {', '.join(known)}.")
-    return names

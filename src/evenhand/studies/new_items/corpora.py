@@ -10,9 +10,9 @@ import polars as pl
 from evenhand import registry
 from evenhand.data.splits import Split, split
 from evenhand.data.tables import read_interactions, read_side_table
-from evenhand.errors import InputError
 from evenhand.models.imported import import_model
 from evenhand.models.model import Model
+from evenhand.studies.choices import data_folder
 from evenhand.studies.protocol import Protocol
 
 BASES = ("heater", "dropoutnet", "deepmusic", "content-knn")
@@ -32,7 +32,9 @@ class Corpus:
 
 
 def authors(data: Path, seed: int) -> Corpus:
-    folder = _folder(data, "authors", "ml1m-cold/heater/user_factors.parquet", "ml1m/U_emb_Heater.npy")
+    folder = data_folder(
+        data, "authors", ("ml1m-cold", ["heater/user_factors.parquet"]), ("ml1m", ["U_emb_Heater.npy"])
+    )
     as_published = folder.name == "ml1m"
     parts = (
         Split(*(read_interactions(folder / name) for name in _AUTHORS_SPLIT)) if as_published else Split.read(folder)
@@ -51,7 +53,7 @@ def authors(data: Path, seed: int) -> Corpus:
 
 
 def ml1m_cold(data: Path, seed: int) -> Corpus:
-    folder = _folder(data, "ml1m-cold", "ml1m-cold/plots.parquet")
+    folder = data_folder(data, "ml1m-cold", ("ml1m-cold", ["plots.parquet"]))
     items, plots = (read_side_table(folder / f"{name}.parquet", "item") for name in ("items", "plots"))
     items = items.select("item", "genres").join(plots, on="item", how="left")
     protocol = Protocol(Split.read(folder), items=items, k=30, mdg_depth=MDG_DEPTH)
@@ -63,7 +65,7 @@ def ml1m_cold(data: Path, seed: int) -> Corpus:
 
 
 def citeulike(data: Path, seed: int) -> Corpus:
-    folder = _folder(data, "citeulike-a", "citeulike-a/item_tags.parquet", "citeulike-a/item-tag.dat")
+    folder = data_folder(data, "citeulike-a", ("citeulike-a", ["item_tags.parquet"]), ("citeulike-a", ["item-tag.dat"]))
     if (folder / "item_tags.parquet").is_file():
         log, tags = read_interactions(folder / "interactions.parquet"), pl.read_parquet(folder / "item_tags.parquet")
     else:
@@ -90,18 +92,6 @@ def _trained(protocol: Protocol, seed: int) -> dict[str, Callable[[], Model]]:
         return model
 
     return {base: partial(train, base) for base in BASES}
-
-
-def _folder(data: Path, corpus: str, *signs: str) -> Path:
-    """The first of the folders, named by a file in each, that is in `data` or is `data` itself."""
-    for sign in signs:
-        for parent in (data, data.resolve().parent):
-            if (parent / sign).is_file() and (parent is data or Path(sign).parts[0] == data.resolve().name):
-                return parent / Path(sign).parts[0]
-    raise InputError(
-        f"{corpus} needs a --data folder that holds {' or '.join(signs)}; {data} does not. "
-        "Choose what to run with --dataset."
-    )
 
 
 def _counted_lines(path: Path, row: str, value: str) -> pl.DataFrame:

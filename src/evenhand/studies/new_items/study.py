@@ -21,6 +21,7 @@ from evenhand.repairs.budget import Judge
 from evenhand.repairs.noise import Noise
 from evenhand.repairs.scene import Outcome, Scene
 from evenhand.reportable import Reportable
+from evenhand.studies.choices import among
 from evenhand.studies.new_items.corpora import BASES, CORPORA, Corpus
 from evenhand.studies.new_items.published import METRICS, PUBLISHED
 
@@ -77,9 +78,8 @@ def reproduce_new_items(
     seed: int = 0,
 ) -> Reproduction:
     """`data` is a folder with a folder for each data set."""
-    for given, known, what in ((datasets, CORPORA, "data set"), (models, BASES, "model"), (repairs, REPAIRS, "repair")):
-        if unknown := [name for name in given if name not in known]:
-            raise InputError(f"This study has no {what} {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    datasets, models = among(datasets, CORPORA, "data set"), among(models, BASES, "model")
+    repairs = among(repairs, REPAIRS, "repair")
     corpora = {name: CORPORA[name](Path(data), seed) for name in datasets}  # A missing file is found before any work.
     findings = {
         name: Findings(corpus.about, corpus.protocol.k, list(_rows(corpus, models, repairs, seed)))
