@@ -75,7 +75,8 @@ def test_the_stand_in_device_catches_a_tensor_left_on_the_cpu():
 @pytest.mark.parametrize("name", NEURAL)
 def test_training_keeps_to_its_device_and_the_model_leaves_it(name, monkeypatch, tmp_path):
     monkeypatch.setattr(runtime, "_device", lambda _: torch.device("meta"))
-    monkeypatch.setattr(torch.optim.Adam, "step", lambda _: None)  # The fused step runs on CUDA but not on `meta`.
+    for step in ("adam", "adamw"):  # The fused steps run on CUDA but not on `meta`.
+        monkeypatch.setattr(f"evenhand.neural.adam.{step}", lambda **_: None)
     market = eh.marketplace(40, 30, 400, seed=1)
     with ApartFromTheCpu():
         model = registry.method_class(name)(epochs=1).fit(market.interactions, items=market.items)

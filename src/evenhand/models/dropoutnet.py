@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats, Mask
 from evenhand.models.cold.layers import Mapping, Towers, through
-from evenhand.models.cold.trainer import ColdTrainer, Learned, Lesson, Negatives, Width
+from evenhand.models.cold.trainer import ColdTrainer, Learned, Lesson, RandomWeight, Width
 from evenhand.neural import torch_session
 from evenhand.neural.settings import LearningRate
 from evenhand.storage import stored
@@ -42,7 +42,7 @@ class DropoutNet(ColdTrainer):
     hidden: Width = 200
     dropout: float = Field(0.5, gt=0, le=1, description="Share of a step's items whose factors are zeroed.")
     top_items: int = Field(50, ge=1, le=10_000, description="A user's best-scored items, which are the chosen pairs.")
-    negatives: Negatives = 30
+    negatives: RandomWeight = 30
 
     def mapped(self, lesson: Lesson) -> Learned:
         with torch_session(self) as device:

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats, Mask
 from evenhand.models.cold.layers import Layer, Mapping, Towers, through
-from evenhand.models.cold.trainer import ColdTrainer, Learned, Lesson, Negatives, Width
+from evenhand.models.cold.trainer import ColdTrainer, Learned, Lesson, RandomWeight, Width
 from evenhand.neural import torch_session
 from evenhand.storage import stored
 from evenhand.threads import spans
@@ -53,7 +53,7 @@ class Heater(ColdTrainer):
     similarity: float = Field(
         20, ge=0, description="Weight of the mean squared gap from the experts' output to factors."
     )
-    negatives: Negatives = 20
+    negatives: RandomWeight = 20
 
     def mapped(self, lesson: Lesson) -> Learned:
         with torch_session(self) as device:

@@ -1,7 +1,7 @@
 """The PyTorch layers and the training steps that the three networks share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,11 +11,9 @@ from torch.nn import functional
 
 from evenhand.arrays import Array
 from evenhand.models.cold.layers import Activation, Layer, Mapping
-from evenhand.models.cold.trainer import Learned, Lesson
+from evenhand.models.cold.trainer import ColdTrainer, Learned, Lesson
 from evenhand.neural import as_array, shuffled_batches, train_epochs
-
-if TYPE_CHECKING:
-    from evenhand.models.cold.trainer import ColdTrainer
+from evenhand.neural.adam import FusedAdam
 
 _LEAST_STEPS = 16  # In an epoch. A small catalogue is passed over several times.
 _DECAY = 0.9  # Of the rate, each epoch.
@@ -45,7 +43,7 @@ class BatchNorm(nn.BatchNorm1d):
     def forward(self, input: Tensor) -> Tensor:
         if len(input) > 1:
             return super().forward(input)
-        return nn.functional.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
+        return functional.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias)
 
 
 class Tower(nn.Module):
@@ -77,22 +75,22 @@ def frozen(
     return Layer(as_array(weights), as_array(bias), activation)
 
 
-class Network(nn.Module):
+class Network(nn.Module, ABC):
     """Learns from batches of warm items."""
 
     weight_decay = 0.0
 
-    def __init__(self, settings: "ColdTrainer", lesson: Lesson) -> None:
+    def __init__(self, settings: ColdTrainer, lesson: Lesson) -> None:
         super().__init__()
         self.settings, self.lesson = settings, lesson
         self.rng = np.random.default_rng(settings.seed)
 
+    @abstractmethod
     def losses(self, items: Array) -> dict[str, Tensor]:
         """The terms whose sum is minimised."""
-        raise NotImplementedError
 
-    def frozen(self) -> Mapping:
-        raise NotImplementedError
+    @abstractmethod
+    def frozen(self) -> Mapping: ...
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=next(self.parameters()).device)
@@ -100,10 +98,7 @@ class Network(nn.Module):
     def learned(self, device: torch.device) -> Learned:
         settings, warm = self.settings, self.lesson.warm_items
         self.to(device)
-        optimiser = torch.optim.AdamW(
-            self.parameters(), settings.learning_rate, weight_decay=self.weight_decay, fused=True
-        )
-        schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, _DECAY)
+        optimiser = FusedAdam([(self.parameters(), self.weight_decay)], settings.learning_rate, decoupled=True)
 
         def run_epoch() -> Iterator[dict[str, Tensor]]:
             batches: list[Array] = []
@@ -111,11 +106,9 @@ class Network(nn.Module):
                 batches += shuffled_batches(len(warm), settings.batch_size, self.rng)
             for batch in batches:
                 losses = self.losses(warm[batch])
-                optimiser.zero_grad()
-                torch.autograd.backward(list(losses.values()))
-                optimiser.step()
+                optimiser.descend(list(losses.values()))
                 yield {name: loss.detach() for name, loss in losses.items()}
-            schedule.step()
+            optimiser.rate *= _DECAY
 
         trained = train_epochs(
             settings, run_epoch, self.frozen, None if self.lesson.valid is None else self.lesson.validate

@@ -23,7 +23,7 @@ from evenhand.ranking.scorers import FactorScorer
 from evenhand.storage import stored
 
 Width = Annotated[int, Field(ge=1, le=4096, description="Width of the hidden layers and of the final vectors.")]
-Negatives = Annotated[float, Field(gt=0, le=1e4, description="Weight of the random pairs against the chosen ones.")]
+RandomWeight = Annotated[float, Field(gt=0, le=1e4, description="Weight of the random pairs against the chosen ones.")]
 
 _ALS_ITERATIONS = 10
 _VALIDATION_K = 20

@@ -1,6 +1,5 @@
 """The explicit and implicit discriminators (Eq. 17-21). All are classifiers that differ only in what they are shown."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch.nn import functional
 
 from evenhand.models.fair.scorer import SLOPE
 from evenhand.models.fair.settings import FAiRSettings
+from evenhand.models.networks.layers import perceptron
 
 
 class Evidence(NamedTuple):
@@ -22,12 +22,11 @@ class Discriminator(nn.Module):
     def __init__(self, settings: FAiRSettings, width: int, classes: int, strength: float, noise: float) -> None:
         super().__init__()
         self.strength, self.noise, self.flipped = strength, noise, settings.generator_loss == "flipped"
-        sizes = pairwise([width, *settings.discriminator_widths, classes])
-        self.layers = nn.Sequential(*[part for size in sizes for part in (nn.Linear(*size), nn.LeakyReLU(SLOPE))][:-1])
+        self.layers = perceptron([width, *settings.discriminator_widths, classes], SLOPE)
 
     def forward(self, samples: Tensor) -> Tensor:
         logits: Tensor = self.layers(samples + self.noise * torch.randn_like(samples) if self.noise else samples)
-        return logits.float()
+        return logits
 
     def own_loss(self, evidence: Evidence) -> Tensor:
         """Minus its term of Eq. 24."""

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from evenhand.models.fair.inputs import SQUARED_LENGTH, Inputs
 from evenhand.models.fair.predictor import Predictor
 from evenhand.models.fair.settings import FAiRSettings
 from evenhand.neural import as_array
+from evenhand.neural.adam import FusedAdam
 from evenhand.ranking.scorers import Embeddings
 
 _ROWS_AT_ONCE = 8192
@@ -59,11 +59,13 @@ class Game:
             if update == 0 and self.discriminator_optimiser is not None:
                 for _ in range(settings.n_d):
                     each = [judge.own_loss(evidence[name]) for name, judge in self.discriminators.items()]
-                    losses["discriminator_loss"] = _descend(torch.stack(each).sum(), self.discriminator_optimiser)
+                    self.discriminator_optimiser.descend(total := torch.stack(each).sum())
+                    losses["discriminator_loss"] = total.detach()
             loss = error + anchors
             for name, judge in self.discriminators.items():
                 loss = loss + ramp * judge.strength * judge.generators_loss(evidence[name])
-            losses |= {"rating_loss": error.detach(), "generator_loss": _descend(loss, self.generator_optimiser)}
+            self.generator_optimiser.descend(loss)
+            losses |= {"rating_loss": error.detach(), "generator_loss": loss.detach()}
         if settings.averaging:
             self._update_average()
         return losses
@@ -126,17 +128,12 @@ class Game:
         spread = np.mean(dots**2) + self.settings.unobserved_weight * np.mean(grid**2)
         return max(float(np.mean(dots * batch.ratings) / (spread + 1e-9)), 1e-4)
 
-    def _adam(self, networks: nn.Module, rate: float) -> torch.optim.Optimizer:
+    def _adam(self, networks: nn.Module, rate: float) -> FusedAdam:
         """L2 covers the weights of all but the filters' shared layers, as in the authors' program."""
         named = dict(networks.named_parameters())
         penalised = [name for name in named if named[name].ndim > 1 and ("film" in name or "filters" not in name)]
-        groups: list[dict[str, Any]] = [
-            {"params": [named.pop(name) for name in penalised], "weight_decay": 2 * self.settings.l2},
-            {"params": list(named.values())},
-        ]
-        return torch.optim.Adam(
-            [group for group in groups if group["params"]], rate, (self.settings.momentum, 0.99), fused=True
-        )
+        decayed = [named.pop(name) for name in penalised]
+        return FusedAdam([(decayed, 2 * self.settings.l2), (named.values(), 0)], rate, (self.settings.momentum, 0.99))
 
     def _update_average(self) -> None:
         share = max(1 - self.settings.averaging, 1 / self.steps)
@@ -145,11 +142,3 @@ class Game:
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
-
-
-def _descend(loss: Tensor, optimiser: torch.optim.Optimizer) -> Tensor:
-    """One update of the optimiser's own parameters. No gradient is computed for any other."""
-    optimiser.zero_grad()
-    torch.autograd.backward(loss, inputs=[part for group in optimiser.param_groups for part in group["params"]])
-    optimiser.step()
-    return loss.detach()

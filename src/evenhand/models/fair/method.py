@@ -28,9 +28,10 @@ class FAiR(FAiRSettings, Trainer):
     name: ClassVar[str] = "fair"
     purpose: ClassVar[str] = "Adversarial filters that take popularity bias out of both users' and items' embeddings."
     source: ClassVar[str] = "Liu, Fang and Wu, ACM TOIS 2023"
+    export_needs: ClassVar[str] = "predictor=dot"
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
-        with torch_session(self):
+        with torch_session(self):  # So that a missing PyTorch or device is reported before the pre-training.
             method, vectors = self.suited_to(data).pretrain(data, valid)
         return method.learn_filters(data, valid, vectors)
 
@@ -74,9 +75,8 @@ class FAiR(FAiRSettings, Trainer):
         """`learn` from input embeddings in the codes of `data`."""
         method = self
         if valid is None and self.ramp_epochs and "epochs" not in self.model_fields_set:
-            method = self.with_settings(
-                epochs=round(0.6 * self.ramp_epochs)
-            )  # About where validation data tends to stop.
+            # About where validation data tends to stop.
+            method = self.with_settings(epochs=round(0.6 * self.ramp_epochs))
         with torch_session(method) as device:
             from evenhand.models.fair.game import Game
 

@@ -67,7 +67,7 @@ class Predictor(nn.Module):
             grid_users, grid_items = picked(*parts, grid)
             of_pairs = of_pairs + self.mlp(torch.add(*picked(*parts, pairs)))
             of_grid = of_grid + self.mlp(grid_users[:, None] + grid_items)
-        return of_pairs.float(), of_grid.float()
+        return of_pairs, of_grid
 
     def scorer(self, users: Floats, items: Floats) -> Embeddings:
         if self.mlp is None:
