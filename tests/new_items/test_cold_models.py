@@ -96,6 +96,18 @@ def test_knn_is_the_double_sum_of_cosines_whatever_an_items_length(width, densit
     np.testing.assert_allclose(lists["score"], (seen @ cosines)[lists["user"], lists["item"]], atol=1e-5)
 
 
+def test_knn_on_many_terms_says_how_to_export_it_and_then_exports_the_same_scores(market, cold, tmp_path):
+    items = market.items.select("item", tags=pl.format("a{}|b{}", pl.col("item") % 100, pl.col("item") % 71))
+    sparse, vectors = (eh.ContentKNN(as_vectors=on).fit(cold.train, items=items) for on in (False, True))
+    with pytest.raises(eh.InputError, match="as_vectors=true"):
+        sparse.export(tmp_path)
+    users, items = (np.array(pl.read_parquet(path)["factors"].to_list()) for path in vectors.export(tmp_path)[:2])
+    assert items.shape[1] > 128
+    np.testing.assert_allclose(users @ items.T, scores(sparse), atol=1e-4)
+    with pytest.raises(eh.InputError, match="leave out as_vectors"):
+        eh.ContentKNN(as_vectors=True, neighbours=5)
+
+
 @pytest.mark.parametrize("density", [0.1, 1.0])
 def test_ridge_agrees_with_scikit_learn(density):
     rng = np.random.default_rng(0)

@@ -51,7 +51,7 @@ def test_the_fast_mmd_agrees_with_the_exact_one_in_value_and_gradient(seed, size
     theirs, target = (torch.tensor(part, dtype=torch.float64, requires_grad=True) for part in (values, reference))
     exact = torch.stack([exact_mmd(sample, target) for sample in theirs.split(sizes)])
     exact.sum().backward()
-    np.testing.assert_allclose(grid.squared(excess), exact.detach(), atol=1.5e-3)
+    np.testing.assert_allclose((excess @ grid._kernel * excess).sum(axis=1), exact.detach(), atol=1.5e-3)
     weights = np.repeat(sizes, sizes)
     np.testing.assert_allclose(
         grid.gradient(excess, values, starts) * weights, theirs.grad.numpy() * weights, atol=3e-3

@@ -19,7 +19,7 @@ def methods(
     name: Annotated[str | None, Argument(help="A method, to see all that it takes.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """List every model and repair with its purpose, source and settings."""
+    """List the models and repairs, with their sources and settings."""
     if as_json:
         print(json.dumps({one: _described(one) for one in ([name] if name else METHODS)}, indent=1))
     elif name:
@@ -41,6 +41,7 @@ def _described(name: str) -> dict[str, Any]:
         "purpose": method.purpose,
         "source": method.source,
         "exportable": method.exportable,
+        "export_needs": method.export_needs,
         "serves_one_user": method.serves_one_user,
         "details": inspect.cleandoc(method.__doc__ or ""),
         "settings": {
@@ -63,6 +64,7 @@ def _values(schema: Mapping[str, Any]) -> str:
 def _abilities(method: Mapping[str, Any]) -> str:
     serving = "Serves one user alone" if method["serves_one_user"] else "Needs all users at once"
     factors = "exports as factors" + " if its base does" * (method["kind"] == "repair")
+    factors += f" with {method['export_needs']}" * bool(method["export_needs"])
     return f"{serving}; {factors if method['exportable'] else 'does not export as factors'}."
 
 

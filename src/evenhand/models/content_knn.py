@@ -1,10 +1,10 @@
 """Score an item by how alike its content is to that of the user's items."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy import sparse
 from scipy.sparse import csr_array
 
@@ -13,6 +13,7 @@ from evenhand.data.content import Content, Kinds, blank_rows
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
 from evenhand.data.pairs import keep_pairs, no_pairs, pair_matrix, row_codes
+from evenhand.limits import check_limit, check_memory
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.engine import Request, top_k
@@ -28,15 +29,23 @@ _USERS_PER_BLOCK = 128
 class ContentKNN(Trainer):
     """score(u, i) is the sum of cosine(i, j) over the user's items j.
 
-    Short or dense content gives a factor model. A large vocabulary stays sparse, and cannot be exported.
+    Short or dense content gives a factor model. A large vocabulary stays sparse, unless `as_vectors` is set.
     """
 
     name: ClassVar[str] = "content-knn"
     purpose: ClassVar[str] = "New items by the likeness of their content to a user's history; no training."
     source: ClassVar[str] = "Sedhain et al., RecSys 2014"
+    export_needs: ClassVar[str] = f"as_vectors=true, or content of at most {_FEW_FACTORS} terms and no neighbours"
 
     kinds: Kinds = None
     neighbours: int | None = Field(None, ge=1, le=10_000, description="Count only an item's nearest training items.")
+    as_vectors: bool = Field(False, description="The same scores from a dimension for each term, to be exported.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.as_vectors and self.neighbours is not None:
+            raise ValueError("with neighbours the score is no dot product of terms, so leave out as_vectors.")
+        return self
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
         return self._scoring(data, Content.fit(data, self.kinds))
@@ -51,7 +60,9 @@ class ContentKNN(Trainer):
     def _scoring(self, data: Dataset, content: Content) -> Model:
         features, warm = content.encode(data), data.item_counts > 0
         dense = features.shape[1] <= _MOST_FACTORS and 4 * features.nnz > np.prod(features.shape)
-        if self.neighbours is None and (dense or features.shape[1] <= _FEW_FACTORS):
+        if self.neighbours is None and (self.as_vectors or dense or features.shape[1] <= _FEW_FACTORS):
+            check_limit("factors", features.shape[1], "content-knn with as_vectors")
+            check_memory(8 * sum(data.shape) * features.shape[1], f"content-knn as vectors of {features.shape[1]:,}")
             items, blank = features.toarray(), blank_rows(features)
             items[blank] = items[warm & ~blank].mean(axis=0)
             return self.model(data, FactorScorer(data.train @ items, items), state=content)

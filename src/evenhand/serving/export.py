@@ -14,6 +14,7 @@ from evenhand.data.output import atomic_folder, check_folder, write_table
 from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.registry import method_class
 from evenhand.serving.basis import IndexBasis, user_moments
 from evenhand.serving.steps import steps_of
 
@@ -61,7 +62,8 @@ def _why_no_factors(model: Model) -> str:
         (step.repaired for step in steps_of(model) if not isinstance(step.repaired.scorer, FactorScorer)), root
     )
     method = (culprit if isinstance(root.scorer, FactorScorer) else root).recipe.method
-    return f"the score of {method} is not a dot product of two short vectors"
+    needs = method_class(method).export_needs
+    return f"the score of {method} is not a dot product of two short vectors" + f" (that needs {needs})" * bool(needs)
 
 
 def _factor_tables(model: Model, scorer: FactorScorer) -> dict[str, pl.DataFrame]:

@@ -30,11 +30,6 @@ class Grid:
         """Each sample's share of its values at each point. Without `starts`, the values are one sample."""
         return _share_out(values, _or_one(starts, values), self._low, self._high, len(self._kernel))
 
-    def squared(self, excess: Floats) -> Floats:
-        """Each sample's MMD²."""
-        squared: Floats = np.einsum("ij,ij->i", excess @ self._kernel, excess)
-        return squared
-
     def gradient(self, excess: Floats, values: Floats, starts: Array | None = None) -> Floats:
         """The gradient of each sample's MMD² at its values."""
         return _read(excess @ self._slope, values, _or_one(starts, values), self._low, self._high)
