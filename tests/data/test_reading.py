@@ -178,7 +178,7 @@ def test_a_fault_is_named_with_its_file_and_place(saved, content, message):
         ("user,item,time\n1,2,2024-01-01\n1,3,\n", "row 3, column 'time': no timestamp"),
         ("user,item\n1,a\n1,a \n", "differ only in the spaces"),
         ("user,item\n1,2.0\n1,3.0\n", "read as whole numbers"),
-        ("user,item\n1,1\n2,1\n3,1\n4,1\nTotal,4\n", "row 6, column 'user': 'Total' is read as an id"),
+        ("user,item\n1,1\n2,1\n3,1\n4,1\nall,4\n", "row 6, column 'user': 'all' is read as an id"),
     ],
 )
 def test_no_row_is_dropped_or_changed_without_a_word(saved, caplog, content, note):
@@ -272,7 +272,7 @@ def test_odd_tables_in_memory():
     for ids, cause in (([1, np.nan], "empty cell"), ([1, 1.5], "not a whole number"), ([1, 2.0**60], "last digits")):
         with pytest.raises(InputError, match=f"The test data, row 2, column 'user'.*{cause}"):
             read_pairs(pd.DataFrame({"user": ids, "item": 1}), "the test data")
-    with pytest.raises(InputError, match="not a int"):
+    with pytest.raises(InputError, match="not 'int'"):
         read_pairs(3)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from evenhand.auditing.grader import Grader
 from evenhand.auditing.lists import list_matrix
-from evenhand.auditing.requirements import check_form
+from evenhand.auditing.requirements import checked
 from evenhand.auditing.result import Audit
 from evenhand.data.dataset import Dataset, each
 from evenhand.data.ids import Ids
@@ -85,12 +85,9 @@ def audit(
 
 def check_options(require: str | Sequence[str], mdg_shares: Sequence[float]) -> Sequence[str]:
     """Refuse bad options before any table is read. Gives the requirements."""
-    requirements = [require] if isinstance(require, str) else require
-    for requirement in requirements:
-        check_form(requirement)
     if not all(0 < share <= 1 for share in mdg_shares):
         raise InputError(f"Each of mdg_shares must be above 0 and at most 1, not {list(mdg_shares)}.")
-    return requirements
+    return checked(require, mdg_shares)
 
 
 def _require_matching_ids(

@@ -1,7 +1,12 @@
 """What each metric is called, what it means and which way is better."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+import numpy as np
+
+from evenhand.auditing.metrics import GAP_METRICS, mdg_ends
 
 
 class Term(NamedTuple):
@@ -26,6 +31,12 @@ _TERMS = {
     "avg_popularity": Term("Average popularity", "A listed item's mean training count.", "lower", math.inf),
     "upd": Term("UPD", "How far a list's mix of popular and niche items is from the user's own.", "lower"),
 }
+
+
+def metric_names(mdg_shares: Sequence[float] = ()) -> list[str]:
+    """Those that an audit will give."""
+    gaps = (f"ugf_{name}{end}" for name in GAP_METRICS for end in ("", "_max"))
+    return [*_TERMS, *gaps, *mdg_ends(np.zeros((1, 1)), mdg_shares)]
 
 
 def term(name: str) -> Term:

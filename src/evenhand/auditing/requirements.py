@@ -2,9 +2,10 @@
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from evenhand.auditing.glossary import metric_names
 from evenhand.auditing.intervals import Estimate
 from evenhand.errors import InputError
 
@@ -21,17 +22,25 @@ class Verdict:
     """False where the metric is undefined."""
 
 
-def check_form(requirement: str) -> re.Match[str]:
-    match = _FORM.fullmatch("".join(requirement.lower().split()))
-    if match is None:
-        raise InputError(f"Cannot read the requirement {requirement!r}. Write it like 'gini<=0.8' or 'ndcg.low>=0.25'.")
-    return match
+def checked(require: str | Sequence[str], mdg_shares: Sequence[float] = ()) -> list[str]:
+    """One requirement or several, refused before any work if an audit could not judge them."""
+    requirements = [require] if isinstance(require, str) else list(require)
+    for requirement in requirements:
+        _parts(requirement, metric_names(mdg_shares))
+    return requirements
 
 
 def judge(requirement: str, metrics: Mapping[str, Estimate]) -> Verdict:
-    name, part, sign, number, percent = check_form(requirement).groups()
-    if name not in metrics:
-        raise InputError(f"The requirement {requirement!r} names no metric. Choose from: {', '.join(metrics)}.")
+    name, part, sign, number, percent = _parts(requirement, metrics)
     measured = getattr(metrics[name], part or "value")
     bound = float(number) / (100 if percent else 1)
     return Verdict(requirement, name, measured, measured is not None and _TESTS[sign](measured, bound))
+
+
+def _parts(requirement: str, names: Collection[str]) -> tuple[str, ...]:
+    match = _FORM.fullmatch("".join(requirement.lower().split()))
+    if match is None:
+        raise InputError(f"Cannot read the requirement {requirement!r}. Write it like 'gini<=0.8' or 'ndcg.low>=0.25'.")
+    if match[1] not in names:
+        raise InputError(f"The requirement {requirement!r} names no metric. Choose from: {', '.join(names)}.")
+    return match.groups("")

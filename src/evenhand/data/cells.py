@@ -5,6 +5,8 @@ import polars as pl
 from evenhand.data.table import Table
 from evenhand.errors import InputError
 
+SHEET_DIGITS = 15
+
 _NO_VALUE = ["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"]
 _POINT = r"^[-+]?([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?(e[-+]?\d+)?$"
 _COMMA = r"^[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?(e[-+]?\d+)?$"
@@ -13,10 +15,16 @@ _COMMA = r"^[-+]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?(e[-+]?\d+)?$"
 def integers(text: pl.Series) -> pl.Series | None:
     """The text as integers, if each is spelled as that integer is: `7`, but not `007` or `+7`."""
     for dtype in (pl.Int64, pl.UInt64):
-        whole = text.cast(dtype, strict=False)
-        if whole.null_count() == text.null_count():
-            return whole if (whole.cast(pl.String) == text).all() else None
+        found = text.cast(dtype, strict=False)
+        if found.null_count() == text.null_count():
+            return found if (found.cast(pl.String) == text).all() else None
     return None
+
+
+def whole(values: pl.Series) -> pl.Series:
+    """Floats as integers, if each is whole and held exactly. Any other column stays as it is."""
+    exact = values.dtype.is_float() and ((values % 1 == 0) & (values.abs() < 10**SHEET_DIGITS)).all()
+    return values.cast(pl.Int64) if exact else values
 
 
 def is_empty(text: pl.Series) -> pl.Series:

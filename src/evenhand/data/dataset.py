@@ -81,13 +81,13 @@ class Dataset:
         user_group: str | None = None,
         item_group: str | None = None,
     ) -> Self:
-        """The same data with more side columns or other groups. What is not given stays."""
+        """The same data with more side rows or columns, or other groups. What is not given stays."""
         if users is None and items is None and user_group is None and item_group is None:
             return self
         data = replace(
             self,
-            user_table=_with_columns(self.user_table, users, self.users, "user"),
-            item_table=_with_columns(self.item_table, items, self.items, "item"),
+            user_table=_with_table(self.user_table, users, self.users, "user"),
+            item_table=_with_table(self.item_table, items, self.items, "item"),
             user_group=user_group or self.user_group,
             item_group=item_group or self.item_group,
         )
@@ -165,9 +165,10 @@ class Dataset:
             self.items.require_overlap(pairs["item"], "the validation data", "the model")
             raise InputError("The validation data has no pair whose user and item the model both knows.")
         if not known.all():
+            unknown = " or ".join(side for side, codes in (("user", users), ("item", items)) if (codes < 0).any())
             self._say_once(
-                f"Passed over {(~known).sum():,} of {len(pairs):,} validation rows: {(users < 0).sum():,} of users "
-                f"and {(~known & (users >= 0)).sum():,} of items that the model does not know."
+                f"Passed over {(~known).sum():,} of {len(pairs):,} validation rows, whose {unknown} the model does "
+                "not know."
             )
         return pair_matrix(users, items, self.shape) if known.any() else None
 
@@ -210,12 +211,30 @@ def aligned(table: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:
     return table.drop(table.columns[0]).select(pl.all().gather(pl.Series(rows).replace(-1, None)))
 
 
-def _with_columns(table: pl.DataFrame | None, source: Source | None, ids: Ids, side: str) -> pl.DataFrame | None:
+def overlaid(known: pl.DataFrame | None, given: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:
+    """An aligned table with the cells of a side table written over it. Other rows and columns stay."""
+    added = aligned(given, ids)
+    if known is None or added is None or given is None:
+        return added if known is None else known
+    spelling = {name.lower(): name for name in known.columns}
+    added = added.rename(lambda name: spelling.get(name.lower(), name))
+    is_given = np.isin(np.arange(len(ids)), ids.codes(given.to_series(0)))
+    if is_given.all():
+        return known.with_columns(added.get_columns())
+    both = pl.concat([_joined_like(known, added), _joined_like(added, known)], how="diagonal_relaxed")
+    rows = np.arange(len(ids))
+    return both[rows].with_columns(both[added.columns][rows + is_given * len(ids)].get_columns())
+
+
+def _joined_like(table: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
+    """Lists as `a|b` where the other table has that column as text, as a later CSV has beside Parquet."""
+    lists = (column for column in table if column.dtype == pl.List and other.schema.get(column.name) == pl.String)
+    return table.with_columns([column.cast(pl.List(pl.String)).list.join("|") for column in lists])
+
+
+def _with_table(known: pl.DataFrame | None, source: Source | None, ids: Ids, side: str) -> pl.DataFrame | None:
     if source is None:
-        return table
+        return known
     given = read_side_table(source, side)
     ids.require_overlap(given[side], f"the {side}s table", "the model")
-    added = aligned(given, ids)
-    if table is None or added is None:
-        return added if table is None else table
-    return table.with_columns(added.get_columns())
+    return overlaid(known, given, ids)

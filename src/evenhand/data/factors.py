@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from evenhand.data import cells
 from evenhand.data.columns import key, listed
-from evenhand.data.formats import as_file, local_path, open_table
+from evenhand.data.formats import local_path, open_table
 from evenhand.data.id_cells import clean_ids
 from evenhand.data.repeats import without_repeats
+from evenhand.data.sources import as_file
 from evenhand.data.table import Table, reading
 from evenhand.errors import InputError
 from evenhand.limits import check_limit

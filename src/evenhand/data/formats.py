@@ -12,7 +12,7 @@ import polars as pl
 
 from evenhand.data.columns import Wanted, listed
 from evenhand.data.delimited import Text, open_delimited
-from evenhand.data.sources import File
+from evenhand.data.sources import File, as_file
 from evenhand.data.table import Choice, Loaded, Table, reading, selected
 from evenhand.errors import InputError
 from evenhand.limits import check_limit, check_memory
@@ -29,10 +29,6 @@ _NOT_TABLES = {
     b"%PDF": "a PDF document",
     b"version https://git-lfs": "a Git LFS pointer to a file that was not fetched",
 }
-
-
-def as_file(source: object) -> File | None:
-    return File(source) if isinstance(source, str | os.PathLike) else source if isinstance(source, File) else None
 
 
 def local_path(file: File) -> Path:
@@ -66,6 +62,8 @@ def open_table(source: object, what: str, *roles: str) -> Table:
             from evenhand.data.workbooks import open_workbook
 
             return open_workbook(name, text.content, wanted)
+        if start[8:].startswith(b'{"__metadata__"'):
+            raise InputError(f"{name} is a stored model, not a table. `evenhand recommend` writes its lists.")
         for signature, kind in _NOT_TABLES.items():
             if start.startswith(signature):
                 raise InputError(f"{name} is {kind}. Give the table as Parquet, CSV, JSON Lines, Arrow or xlsx.")
@@ -74,9 +72,18 @@ def open_table(source: object, what: str, *roles: str) -> Table:
             plain = start[:1] == b"{" and file.encoding is None and opened.newlines != "\r"
         if first.startswith(('{"', '[{"')) or (first and _JSON_SUFFIXES & set(Path(path.name.lower()).suffixes[-2:])):
             if first[0] == "[":
-                return _open_frame(pl.read_json(text.utf8(), infer_schema_length=None), name, wanted)
+                return _open_json_array(text, wanted)
             return _open_json_lines(text, wanted, recode=not plain)
         return open_delimited(text, wanted)
+
+
+def _open_json_array(text: Text, wanted: Wanted) -> Table:
+    content = text.utf8()
+    try:
+        return _open_frame(pl.read_json(content, infer_schema_length=None), text.name, wanted)
+    except pl.exceptions.PolarsError:
+        _check_json(content, f"{text.name} is not JSON")
+        raise
 
 
 def _open_json_lines(text: Text, wanted: Wanted, *, recode: bool) -> Table:
@@ -87,12 +94,19 @@ def _open_json_lines(text: Text, wanted: Wanted, *, recode: bool) -> Table:
     except pl.exceptions.PolarsError:
         with text.opened() as lines:
             for number, line in enumerate(lines, 1):
-                try:
-                    json.loads(line.lstrip("\ufeff").strip() or "{}", parse_constant=_refuse_constant)
-                except ValueError as error:
-                    cause = getattr(error, "msg", error)
-                    raise InputError(f"{text.name}, row {number:,} is not one JSON object: {cause}.") from error
+                _check_json(
+                    line.lstrip("\ufeff").strip() or "{}", f"{text.name}, row {number:,} is not one JSON object"
+                )
         raise
+
+
+def _check_json(content: str | bytes, fault: str) -> None:
+    """Polars does not say what is wrong with JSON, or where."""
+    try:
+        json.loads(content, parse_constant=_refuse_constant)
+    except ValueError as error:
+        line = getattr(error, "lineno", 1)
+        raise InputError(f"{fault}: {getattr(error, 'msg', error)}{f' in line {line:,}' * (line > 1)}.") from error
 
 
 def _refuse_constant(name: str) -> None:
@@ -152,7 +166,7 @@ def _open_frame(source: Any, name: str, wanted: Wanted) -> Table:
         records = isinstance(source, list) and bool(source) and isinstance(source[0], Mapping)
         if records or isinstance(source, Mapping) or hasattr(source, "__arrow_c_stream__"):
             return _open_frame(pl.DataFrame(source, infer_schema_length=None), name, wanted)
-    raise InputError(f"{name}: give a path, or a pandas, Polars or Arrow table, not a {type(source).__name__}.")
+    raise InputError(f"{name}: give a path, or a pandas, Polars or Arrow table, not {type(source).__name__!r}.")
 
 
 def _open_pandas(frame: Any, name: str, wanted: Wanted) -> Table:

@@ -54,12 +54,12 @@ class Groups:
             raise InputError(f"The group column {values.name!r} is empty for every id in the data.")
         spellings = Ids.of(rows["label"])
         check_limit("groups", len(spellings))
-        first_spelling = pl.col("label").first().over(text.str.to_lowercase())
+        first_spelling = pl.col("label").first().over(text.str.to_lowercase().str.replace_all("’", "'"))
         canonical = spellings.labels.to_frame().select(first_spelling).to_series()
         names = Ids.of(canonical)
         if len(names) < len(spellings):
             logging.getLogger("evenhand").warning(
-                f"Labels in {values.name!r} that differ only in letter case count as one group."
+                f"Labels in {values.name!r} that differ only in letter case or apostrophes count as one group."
             )
         labels = names.codes(canonical)[spellings.codes(rows["label"])]
         members = pair_matrix(rows["index"].to_numpy(), labels, (len(values), len(names)))

@@ -10,7 +10,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Floats, Mask
-from evenhand.data.dataset import Dataset, aligned, id_column
+from evenhand.data.dataset import Dataset, aligned, id_column, overlaid
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, pair_matrix, positions, row_codes, union
 from evenhand.data.sources import Side
@@ -94,13 +94,4 @@ def _ratings(train: csr_array, old: csr_array, pairs: pl.DataFrame | None, users
 
 def _merged(known: pl.DataFrame | None, old: Ids, given: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:
     kept = None if known is None else aligned(known.select(old.labels.alias(""), pl.all()), ids)
-    added = aligned(given, ids)
-    if kept is None or added is None or given is None:
-        return added if kept is None else kept
-    spelling = {name.lower(): name for name in kept.columns}
-    added = added.rename(lambda name: spelling.get(name.lower(), name))
-    is_given = np.zeros(len(ids), np.bool_)
-    is_given[ids.codes(given.to_series(0))] = True
-    both = pl.concat([kept, added], how="diagonal_relaxed")
-    rows = np.arange(len(ids))
-    return both[rows].with_columns(both[added.columns][rows + is_given * len(ids)].get_columns())
+    return overlaid(kept, given, ids)

@@ -6,13 +6,11 @@ from contextlib import suppress
 
 import polars as pl
 
-from evenhand.data.cells import integers
+from evenhand.data.cells import SHEET_DIGITS, integers
 from evenhand.data.table import Table
 from evenhand.errors import InputError
 
 _log = logging.getLogger("evenhand")
-
-SHEET_DIGITS = 15
 
 _EXACT_BELOW = {pl.Float16: 2**11, pl.Float32: 2**24, pl.Float64: 10**SHEET_DIGITS}
 _EXPORT_AGAIN = "Export the ids again as text or as integers."
@@ -21,6 +19,7 @@ _INTEGER = r"^-?[0-9]+$"
 _FLOAT = r"^-?(0|[1-9][0-9]*)[.,]0{1,2}$"
 _EXPONENT = r"^[1-9](\.[0-9]+)?[eE]\+[0-9]+$"
 _GROUPED = r"^[1-9][0-9]{0,2}([,.'\s][0-9]{3})+$"
+_TOTAL = r"(?i)^((grand )?totals?|sum):?$"
 _SHEET_ERROR = r"^#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)$"
 
 
@@ -74,6 +73,8 @@ def _written_ids(values: pl.Series, table: Table) -> pl.Series:
     _present(values, table)
     if (whole := integers(spellings)) is not None:
         return values.cast(whole.dtype)
+    if values.tail(1).str.contains(_TOTAL).all() and (last := values == values[-1]).sum() == 1:
+        table.refuse(values, last, "starts a row of totals", "Remove the row or, if that is an id, move it up.")
     for bad, cause in _spoiled(spellings):
         if bad.any():
             table.refuse(values, values.is_in(spellings.filter(bad).implode()), cause, _EXPORT_AGAIN)

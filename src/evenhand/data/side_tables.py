@@ -42,18 +42,23 @@ def read_side_table(source: Source, side: str, what: str | None = None) -> pl.Da
 
 
 def _described(values: pl.Series, table: Table) -> pl.Series:
-    """A column from text gets a type only where no label would change its meaning."""
-    if values.dtype in (pl.Categorical, pl.Enum):
-        return values.cast(pl.String)
-    if table.typed or values.dtype != pl.String:
+    """A column in one form whatever the file's format. Text gets a type only where no label would change."""
+    if values.dtype in (pl.String, pl.Categorical, pl.Enum):
+        values = _from_text(values.cast(pl.String), table)
+    if not values.dtype.is_float():
         return values
+    values = values.fill_nan(None)
+    # pandas turns a column of codes into floats once it has a gap, and seller 71 is not "71.0".
+    return cells.whole(values) if 0 < values.null_count() < len(values) else values
+
+
+def _from_text(values: pl.Series, table: Table) -> pl.Series:
     text = values.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True).str.strip_chars(" \t\r\n\0")
     text = text.replace("", None)
-    empty = cells.is_empty(text)
+    given = text.set(empty := cells.is_empty(text), None)
     if empty.all():
         return text
-    given = text.set(empty, None)
-    typed = _as_dates(given, table) if look_like_dates(given) else _as_numbers(given, table)
+    typed = _as_dates(given, table) if look_like_dates(given) else None if table.typed else _as_numbers(given, table)
     if typed is None:
         return text
     if (marked := empty & text.is_not_null()).any():

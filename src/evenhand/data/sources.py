@@ -46,10 +46,14 @@ Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyF
 Side: TypeAlias = Literal["user", "item"]
 
 
+def as_file(source: object) -> File | None:
+    """None for a table in memory."""
+    return File(source) if isinstance(source, str | os.PathLike) else source if isinstance(source, File) else None
+
+
 def table_name(source: object) -> str:
     """A file's name without its folders, to show in a report."""
-    path = source.path if isinstance(source, File) else source
-    return Path(path).resolve().name if isinstance(path, str | os.PathLike) else "a table"
+    return "a table" if (file := as_file(source)) is None else Path(file.path).resolve().name
 
 
 def table_names(**sources: object) -> dict[str, str]:

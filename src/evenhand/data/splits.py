@@ -15,7 +15,7 @@ from evenhand.data.ids import Ids
 from evenhand.data.output import atomic_folder, check_folder, write_table
 from evenhand.data.pairs import code_pairs, pair_keys, union
 from evenhand.data.sampling import fill_at_random
-from evenhand.data.sources import Source
+from evenhand.data.sources import Source, as_file
 from evenhand.data.tables import read_interactions, read_pairs
 from evenhand.errors import InputError
 
@@ -24,15 +24,18 @@ PARTS = ("train", "valid", "test")
 _log = logging.getLogger("evenhand")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Split:
     train: pl.DataFrame
     valid: pl.DataFrame
     test: pl.DataFrame
 
-    @staticmethod
-    def is_stored_in(path: object) -> bool:
-        return isinstance(path, str | os.PathLike) and Path(path, "train.parquet").exists()
+    def __repr__(self) -> str:
+        return f"<evenhand split: {self.sizes}>"
+
+    @property
+    def sizes(self) -> str:
+        return f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test rows"
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> Self:
@@ -47,6 +50,12 @@ class Split:
         with atomic_folder(folder) as staged:
             for part in PARTS:
                 write_table(getattr(self, part), staged / f"{part}.parquet")
+
+
+def split_folder(source: object) -> Path | None:
+    """The folder that `source` names, if a split is stored in it."""
+    folder = None if (file := as_file(source)) is None else Path(file.path).expanduser()
+    return folder if folder is not None and (folder / "train.parquet").exists() else None
 
 
 def split(
@@ -71,7 +80,7 @@ def split(
         raise InputError(f"The seed cannot be negative: {seed}.")
     rows = read_interactions(interactions)
     if by == "time" and "timestamp" not in rows.columns:
-        raise InputError("A split by time needs a timestamp column. Name it with --timestamp-column.")
+        raise InputError("A split by time needs a time in every row. Name their column with --timestamp-column.")
     if min_rating is not None:
         if "rating" not in rows.columns:
             raise InputError("--min-rating needs a rating column. Name it with --rating-column.")
@@ -84,8 +93,6 @@ def split(
     else:
         places = random.permutation(len(rows))
         if by == "time":
-            if rows["timestamp"].has_nulls():
-                raise InputError(f"A split by time needs every row's time; {rows['timestamp'].null_count():,} lack it.")
             # Rows with the same time stay together, so that no part sees its own future.
             places = rows["timestamp"].rank("min").to_numpy() - 1
         parts = _parts(places, valid, test, "distinct times" if by == "time" else "distinct pairs")
@@ -98,7 +105,7 @@ def _distinct_pairs(rows: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
     keyed = rows.with_columns(pair=pl.Series(pair_keys(users, items))).sort("pair")
     if (np.diff(keyed["pair"].to_numpy()) == 0).any():
         order = ["pair", *(name for name in ("timestamp", "rating") if name in rows.columns)]
-        keyed = keyed.sort(order, nulls_last=True).filter(pl.col("pair").is_first_distinct())
+        keyed = keyed.sort(order).filter(pl.col("pair").is_first_distinct())
         _log.warning(f"{len(rows) - len(keyed):,} rows repeat a (user, item) pair; each pair counts once.")
     return keyed.drop("pair"), keyed["pair"].to_numpy() & 0xFFFFFFFF
 

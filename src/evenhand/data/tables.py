@@ -10,11 +10,11 @@ import polars as pl
 from evenhand.data import cells
 from evenhand.data.columns import key, listed, named
 from evenhand.data.factors import read_factors
-from evenhand.data.formats import as_file, open_table
+from evenhand.data.formats import open_table
 from evenhand.data.id_cells import clean_ids
 from evenhand.data.repeats import without_repeats
 from evenhand.data.side_tables import read_side_table
-from evenhand.data.sources import Source
+from evenhand.data.sources import Source, as_file
 from evenhand.data.table import Table
 from evenhand.data.times import timestamps
 from evenhand.errors import InputError

@@ -1,16 +1,20 @@
 """Sheets of Excel and OpenDocument workbooks."""
 
+import logging
 from functools import partial
 from pathlib import Path
 
 import fastexcel
 import polars as pl
 
+from evenhand.data.cells import whole
 from evenhand.data.columns import Wanted, listed, named
 from evenhand.data.headers import SAMPLE_ROWS, Rows, find_header, header_row
-from evenhand.data.id_cells import SHEET_DIGITS
 from evenhand.data.table import Choice, Loaded, Table, blank_rows, reading, selected
 from evenhand.errors import InputError
+
+# Without a handler, Python would print fastexcel's remark on every empty column.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 def open_workbook(name: str, content: Path | bytes, wanted: Wanted) -> Table:
@@ -24,7 +28,7 @@ def open_workbook(name: str, content: Path | bytes, wanted: Wanted) -> Table:
             as_text = load(dtypes="string").to_polars()
             body = pl.DataFrame([max(both, key=pl.Series.count) for both in zip(body, as_text, strict=True)])
     names = [*header.names, *(f"Unnamed: {place}" for place in range(len(header.names), body.width))]
-    body = pl.DataFrame([_whole(column).alias(name) for column, name in zip(body, names, strict=False)])
+    body = pl.DataFrame([whole(column).alias(name) for column, name in zip(body, names, strict=False)])
 
     def fetch(chosen: Choice) -> Loaded:
         blank = blank_rows(body)
@@ -51,9 +55,3 @@ def _sheet(book: fastexcel.ExcelReader, name: str, wanted: Wanted) -> tuple[str,
 def _first_rows(book: fastexcel.ExcelReader, sheet: str) -> Rows:
     cells = book.load_sheet(sheet, header_row=None, skip_rows=0, n_rows=SAMPLE_ROWS, dtypes="string").to_polars()
     return [[(cell or "").strip() for cell in row] for row in cells.rows()]
-
-
-def _whole(column: pl.Series) -> pl.Series:
-    """A sheet has only floats. Those that it holds exactly and that are whole become integers."""
-    exact = column.dtype.is_float() and ((column % 1 == 0) & (column.abs() < 10**SHEET_DIGITS)).all()
-    return column.cast(pl.Int64) if exact else column

@@ -1,43 +1,66 @@
 """Write a table in the format of its suffix, so that ids and names read back unchanged and never become formulas."""
 
 import io
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 import polars as pl
 
-from evenhand.data.id_cells import SHEET_DIGITS, reads_back
+from evenhand.data.cells import SHEET_DIGITS
+from evenhand.data.id_cells import reads_back
 from evenhand.data.ownership import MARK
 from evenhand.errors import InputError
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^[-+]\d+(\.\d+)?$"
+_FORMATS = {
+    suffix: suffixes[0]
+    for suffixes in (
+        (".parquet", ".pq", ".parq", ""),
+        (".csv", ".csv.gz"),
+        (".tsv", ".tsv.gz", ".txt", ".txt.gz"),
+        (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz"),
+        (".json",),
+        (".arrow", ".feather", ".ipc"),
+        (".xlsx",),
+    )
+    for suffix in suffixes
+}
 _NOT_WRITTEN = (".xls", ".xlsm", ".ods", ".html", ".npy", ".npz", ".pkl", ".zip", ".gz", ".bz2", ".xz", ".zst")
+_CHOICES = ", ".join(dict.fromkeys(_FORMATS.values()))
+
+
+def table_format(name: str) -> str:
+    """The usual suffix of the format that a file of this name gets. Refuses a name that promises another format."""
+    path = Path(name.lower())
+    suffix = "".join(path.suffixes[-2:]) if path.suffix == ".gz" else path.suffix
+    if suffix in _FORMATS:
+        return _FORMATS[suffix]
+    if path.suffix in _NOT_WRITTEN:
+        raise InputError(f"{name}: a table is written as one of {_CHOICES}.")
+    logging.getLogger("evenhand").warning(f"{name} is written as Parquet: {suffix} is none of {_CHOICES}.")
+    return ".parquet"
 
 
 def writer(frame: pl.DataFrame, name: str) -> Callable[[Path], object]:
     """What writes the frame to a file with the suffix of `name`. Refuses a format that would change the frame."""
-    plain = name.lower().removesuffix(".gz")
-    zipped, suffix = len(plain) < len(name), Path(plain).suffix
-    if suffix in (".csv", ".tsv", ".txt"):
-        return partial(
-            _as_cells(frame, name, formulas=True).write_csv,
-            separator="," if suffix == ".csv" else "\t",
-            compression="gzip" if zipped else "uncompressed",
-            check_extension=False,
-        )
-    if suffix in (".jsonl", ".ndjson"):
-        return partial(frame.write_ndjson, compression="gzip" if zipped else "uncompressed", check_extension=False)
-    if zipped or suffix in _NOT_WRITTEN:
-        raise InputError(f"{name}: a table is written as .parquet, .csv, .tsv, .jsonl, .json, .arrow or .xlsx.")
-    if suffix == ".json":
-        return frame.write_json
-    if suffix in (".arrow", ".feather", ".ipc"):
-        return partial(frame.write_ipc, compat_level=pl.CompatLevel.oldest())
-    if suffix == ".xlsx":
-        return partial(_write_sheet, _as_sheet(frame, name))
+    compression: Final = "gzip" if name.lower().endswith(".gz") else "uncompressed"
+    match table_format(name):
+        case ".csv" | ".tsv" as suffix:
+            write, separator = _as_cells(frame, name, formulas=True).write_csv, "," if suffix == ".csv" else "\t"
+            return partial(write, separator=separator, compression=compression, check_extension=False)
+        case ".jsonl":
+            return partial(frame.write_ndjson, compression=compression, check_extension=False)
+        case ".json":
+            return frame.write_json
+        case ".arrow":
+            return partial(frame.write_ipc, compat_level=pl.CompatLevel.oldest())
+        case ".xlsx":
+            return partial(_write_sheet, _as_sheet(frame, name))
     return partial(frame.write_parquet, metadata={MARK: "1"})
 
 

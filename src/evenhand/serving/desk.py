@@ -12,10 +12,9 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes, Floats, Mask
 from evenhand.data.dataset import each
-from evenhand.data.formats import as_file
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, union
-from evenhand.data.sources import Source
+from evenhand.data.sources import Source, as_file
 from evenhand.data.tables import read_ids, read_pairs, read_scores
 from evenhand.errors import InputError
 from evenhand.models.cohort import Cohort, scorer_of, with_users

@@ -12,8 +12,7 @@ from pyspark.sql.types import ArrayType, IntegralType, NumericType, StringType, 
 
 from evenhand.data.columns import Wanted
 from evenhand.data.dataset import each
-from evenhand.data.formats import as_file
-from evenhand.data.sources import File
+from evenhand.data.sources import File, as_file
 from evenhand.data.table import Choice, Table
 from evenhand.data.tables import find_column
 from evenhand.errors import InputError

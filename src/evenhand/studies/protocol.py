@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from evenhand.auditing.audit import audit
 from evenhand.auditing.result import Audit
 from evenhand.data.dataset import Dataset
 from evenhand.data.sources import Source
-from evenhand.data.splits import By, Split, split
+from evenhand.data.splits import By, Split, split, split_folder
 from evenhand.data.tables import read_side_table
 from evenhand.errors import InputError
 from evenhand.models.model import Model
@@ -53,13 +53,13 @@ class Protocol:
         mdg_depth = k if mdg_depth is None else mdg_depth
         check_k(k)
         check_k(mdg_depth)
-        if not is_split(interactions):
-            assert not isinstance(interactions, Split)
-            parts = split(interactions, by, min_rating=min_rating, seed=seed)
-        elif min_rating is not None:
+        folder = split_folder(interactions)
+        if min_rating is not None and is_split(interactions):
             raise InputError("--min-rating applies when a log is split. Give it to `evenhand split`.")
+        if isinstance(interactions, Split):
+            parts = interactions
         else:
-            parts = interactions if isinstance(interactions, Split) else Split.read(_path(interactions))
+            parts = Split.read(folder) if folder else split(interactions, by, min_rating=min_rating, seed=seed)
         if parts.test.is_empty():
             raise InputError("The split has no test rows, so there is nothing to audit.")
         user_table = None if users is None else read_side_table(users, "user")
@@ -97,6 +97,15 @@ class Protocol:
         data = model.data.described(**tables, user_group=self.user_group, item_group=self.item_group)
         return replace(model, data=data.anonymous())
 
+    def grouped_like(self, model: Model) -> Self:
+        """With the groups of an adopted model, which may have brought its own, so that audit and repair agree."""
+        data, users, items = model.data, self.users, self.items
+        if users is None and data.user_group and data.user_table is not None:
+            users = data.user_table.select(data.users.labels.alias("user"), pl.all())
+        if items is None and data.item_group and data.item_table is not None:
+            items = data.item_table.select(data.items.labels.alias("item"), pl.all())
+        return replace(self, users=users, items=items, user_group=data.user_group, item_group=data.item_group)
+
     def validation(self, data: Dataset) -> csr_array | None:
         return None if self.split.valid.is_empty() else data.validation(self.split.valid)
 
@@ -133,14 +142,10 @@ class Protocol:
 
 
 def is_split(interactions: Source | Split) -> bool:
-    return isinstance(interactions, Split) or Split.is_stored_in(getattr(interactions, "path", interactions))
+    return isinstance(interactions, Split) or split_folder(interactions) is not None
 
 
 def require_split(interactions: Source | Split, *models: object) -> None:
     """Refuse a log where any of the models is already fitted."""
     if any(isinstance(model, Model) for model in models) and not is_split(interactions):
         raise InputError("A fitted model needs the split that it was trained on: give that folder in place of the log.")
-
-
-def _path(source: Any) -> str:
-    return str(getattr(source, "path", source))

@@ -9,14 +9,12 @@ from typing import Any
 import polars as pl
 
 from evenhand import registry
-from evenhand.auditing.glossary import term
 from evenhand.auditing.intervals import Estimate
-from evenhand.auditing.requirements import check_form
+from evenhand.auditing.requirements import checked
 from evenhand.auditing.result import Audit, write_json
 from evenhand.data.output import atomic_folder, check_folder, write_table
 from evenhand.data.sources import Source, table_name, table_names
 from evenhand.data.splits import PARTS, By, Split
-from evenhand.errors import InputError
 from evenhand.models.als import ALS
 from evenhand.models.deepmusic import DeepMusic
 from evenhand.models.model import Model, RepairRecord, load
@@ -96,7 +94,7 @@ def run(
     item_group: str | None = None,
     content: Sequence[str] | None = None,
     min_rating: float | None = None,
-    require: Sequence[str] = (),
+    require: str | Sequence[str] = (),
     seed: int = 0,
     title: str | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -108,8 +106,7 @@ def run(
     """
     if out is not None:
         check_folder(out, OUTPUTS)
-    for requirement in require:
-        _check_requirement(requirement)
+    require = checked(require)
     method, start = _repair(repair, max_loss, strength, seed), None if model is None else named_model(model, seed)
     require_split(interactions, start)
     protocol = Protocol.read(
@@ -129,6 +126,7 @@ def run(
         start = default_model(protocol, seed)
     elif isinstance(start, Model):
         start = protocol.adopt(start)
+        protocol = protocol.grouped_like(start)
     data = start.data if isinstance(start, Model) else protocol.dataset()
     valid = protocol.validation(data)
     base = start if isinstance(start, Model) else start.learn(data, valid)
@@ -143,8 +141,8 @@ def run(
         "rows": {part: len(getattr(protocol.split, part)) for part in PARTS},
         "min_rating": min_rating,
         "seed": seed,
-        "user_group": user_group,
-        "item_group": item_group,
+        "user_group": protocol.user_group,
+        "item_group": protocol.item_group,
         "model": vars(base.recipe),
         "repair": vars(repaired.recipe),
         "max_loss": repaired.repair.max_loss,
@@ -178,13 +176,6 @@ def _repair(repair: str | Repair, max_loss: float | None, strength: float | None
     return (
         method if max_loss is None and strength is None else method.with_settings(max_loss=max_loss, strength=strength)
     )
-
-
-def _check_requirement(requirement: str) -> None:
-    try:
-        term(check_form(requirement)[1])
-    except (KeyError, IndexError):
-        raise InputError(f"The requirement {requirement!r} names no metric.") from None
 
 
 def _refitted(repaired: Model, protocol: Protocol) -> Model:
