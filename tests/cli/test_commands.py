@@ -109,6 +109,13 @@ def test_a_failed_requirement_exits_with_1_and_still_writes_the_audit(sh):
         (f"{AUDIT} --html new.html --json junk.csv", "junk.csv"),
         (f"{AUDIT} --html new --json new", "both"),
         (f"{AUDIT} --mdg-depth 0 --json new.json", "at least 1"),
+        ("audit absent.csv --train absent.csv --test absent.csv --require 'ugf_gini<1'", "names no metric"),
+        ("run absent.csv --require 'mdg_min5>0' --out new", "names no metric"),
+        (AUDIT.replace("lists.csv", "model"), "is a stored model"),
+        ("recommend absent --out new.xls", ".xlsx"),
+        ("recommend model", "--user"),
+        ("recommend model --user 1 --users log.csv", "not both"),
+        ("compare split --set dpp.depth=5 --out new", "METHOD.NAME=VALUE"),
         ("update model --out new", "nothing to update"),
         ("update model --interactions junk.csv --out model", "junk.csv"),
         ("run log.csv --model model --out new", "split"),
@@ -135,6 +142,55 @@ def test_run_on_a_split_with_an_imported_model(sh, parts):
     sh(f"{AUDIT.replace('lists.csv', 'out/lists.parquet')} --json again.json")
     assert read_json("again.json")["metrics"] == found["repaired"]["metrics"]
     assert_frame_equal(eh.load("out/model").recommend(exclude=parts.valid), pl.read_parquet("out/lists.parquet"))
+
+
+def test_run_audits_the_groups_that_a_stored_model_is_repaired_for(sh):
+    sh(f"train popular {TRAIN} --items items.csv --item-group seller --out theirs")
+    run = "run split --model theirs --repair magnitude --strength 0"
+    assert "evenhand update" in sh(f"{run} --out kept").out
+    sh(f"{run} --items items.csv --item-group seller --out given")
+    assert read_json("kept/audit.json")["base"] == read_json("given/audit.json")["base"]
+    sh(f"{run} --item-group category --out other")
+    assert "Garden" in [group["name"] for group in read_json("other/audit.json")["base"]["item_groups"]]
+
+
+def test_one_user_is_shown_on_the_screen(sh, base):
+    rows = [line.split() for line in sh("recommend model --user 7 --k 3").out.splitlines()[2:]]
+    assert [int(row[1]) for row in rows] == base.recommend(7, k=3)["item"].to_list()
+
+
+def test_visitors_are_served_from_their_history(sh, base):
+    history = pl.DataFrame({"user": "guest", "item": [3, 5]})
+    history.write_csv("history.csv")
+    sh("recommend model --history history.csv --out guest.parquet")
+    assert_frame_equal(pl.read_parquet("guest.parquet"), base.recommend("guest", history=[3, 5]))
+
+
+def test_standard_output_holds_the_output_alone(sh, python):
+    def piped(line):
+        return python("from evenhand.cli import main; main()", *shlex.split(line))
+
+    assert pl.read_csv(piped("recommend model --user 7 --out /dev/stdout").encode())["rank"].to_list() == [
+        *range(1, 11)
+    ]
+    assert json.loads(piped(f"{AUDIT} --json /dev/stdout"))["k"] == 10
+
+
+def test_a_suffix_that_names_no_format_is_said_to_get_parquet(sh):
+    assert "lists.cvs is written as Parquet" in sh("recommend model --user 7 --out lists.cvs").err
+    assert sh("recommend model --user 7 --out plain").err == ""
+    assert_frame_equal(pl.read_parquet("lists.cvs"), pl.read_parquet("plain"))
+
+
+def test_a_budget_may_be_a_percentage(sh):
+    repair = "repair head-penalty model --valid split/valid.parquet --out fair --max-loss"
+    sh(f"{repair} 20%")
+    assert eh.load("fair").repair.max_loss == 0.2
+    assert "0.03 or 3%" in sh(f"{repair} 3", 2).err
+
+
+def test_the_help_cuts_no_commands_summary_short(sh):
+    assert "..." not in sh("--help").out.partition("Commands:")[2]
 
 
 def test_run_on_a_split_without_validation_data_needs_a_strength(sh):

@@ -98,10 +98,24 @@ def test_the_cost_names_a_group_that_pays_most_of_it(repaired):
     before = audited(np.ones(200, bool), np.arange(200) // 100)
     after = audited(np.arange(200) < 150, np.arange(200) // 100)
     cost = first_screen(Story(before, replace(repaired, base=before, repaired=after)))[-1]
-    assert cost.figures[1:] == [("Change", "−25.0%"), ("Hit hardest: 1", "−50.0%")]
+    assert cost.figures[1:] == [("Change", "−25.0%"), ("Hit hardest: Team “1”", "−50.0%")]
 
 
 def test_strength_zero_claims_nothing(read, parts, base):
     answers = read(run_page(eh.run(parts, model=base, repair="head-penalty", strength=0))).answers
     assert answers["What the repair gains"].startswith("Nothing: the lists are unchanged")
     assert answers["What it costs"].startswith("Nothing")
+
+
+def test_a_real_fall_in_recall_is_a_cost_even_where_ndcg_holds(repaired):
+    tenth = repaired.base["recall"] / 10
+    _, cost = with_changes(repaired, 0.03, recall=Estimate(-tenth, -2 * tenth, -tenth / 2))
+    assert cost.headline == "10.0% of the recall"
+    assert "The change in NDCG could be chance" in cost.certainty
+
+
+def test_sellers_short_of_slots_are_counted(read):
+    # Ten teams of 20 items. The listed items are those of teams 0 to 5, and five of team 6's.
+    page = read(audit_page(audited(np.arange(200) < 125, np.arange(200) // 20)))
+    assert "under half their even part of the slots: 4 of 10." in page.answers["What gets shown"]
+    assert "Groups without a slot: 3." in page.text

@@ -7,14 +7,14 @@ from typer import Argument, Option
 
 import evenhand as eh
 from evenhand.cli import options
-from evenhand.cli.options import Files, reads_files
-from evenhand.cli.show import check_output, gate, show_audit
+from evenhand.cli.files import Files, reads_files, writing
+from evenhand.cli.show import gate, show_audit
 
 
 @reads_files
 def audit(
     files: Files,
-    lists: Annotated[Path, Argument(help="A table of user, item, and rank or score.")],
+    lists: Annotated[Path, Argument(metavar="LISTS", help="A table of user, item, and rank or score.")],
     train: options.Train,
     test: Annotated[Path, Option(help="The held-out interactions.")],
     exclude: options.Exclude = None,
@@ -30,26 +30,26 @@ def audit(
     html: Annotated[Path | None, Option(help="Write the report.")] = None,
     require: options.Require = None,
 ) -> None:
-    """Measure the accuracy and fairness of lists, with 95% intervals."""
-    check_output(json, html)
-    result = eh.audit(
-        files(lists),
-        train=files(train),
-        test=files(test),
-        k=k,
-        exclude=files.each(exclude),
-        pool=files(pool),
-        candidates=files(candidates),
-        mdg_depth=mdg_depth,
-        users=files(users),
-        items=files(items),
-        user_group=user_group,
-        item_group=item_group,
-        require=require or [],
-    )
-    if html is not None:
-        result.to_html(html)
-    if json is not None:
-        result.to_json(json)
-    show_audit(result)
-    gate(result)
+    """Measure lists' accuracy and fairness, with 95% intervals."""
+    with writing(json, html):
+        result = eh.audit(
+            files(lists),
+            train=files(train),
+            test=files(test),
+            k=k,
+            exclude=files.each(exclude),
+            pool=files(pool),
+            candidates=files(candidates),
+            mdg_depth=mdg_depth,
+            users=files(users),
+            items=files(items),
+            user_group=user_group,
+            item_group=item_group,
+            require=require or [],
+        )
+        if html is not None:
+            result.to_html(html)
+        if json is not None:
+            result.to_json(json)
+        show_audit(result)
+        gate(result)

@@ -1,13 +1,13 @@
 """`compare`: several methods on one protocol."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import evenhand as eh
 from evenhand.cli import options
-from evenhand.cli.options import Files, reads_files
+from evenhand.cli.files import Files, reads_files
+from evenhand.cli.settings import by_method, method_with
 from evenhand.cli.show import number, show_table
 from evenhand.errors import InputError
 from evenhand.registry import MODELS, REPAIRS
@@ -20,25 +20,29 @@ if TYPE_CHECKING:
 @reads_files
 def compare(
     files: Files,
-    interactions: Annotated[Path, Argument(help="A table of user, item[, rating][, timestamp], or a split's folder.")],
+    interactions: options.LogOrSplit,
     out: options.OutFolder,
     models: Annotated[
         list[str] | None,
-        Option("--model", "--models", help="Methods or, with a split, stored models. Losses are against the first."),
+        Option(
+            "--model",
+            "--models",
+            metavar="NAME",
+            help="Methods or, with a split, stored models. Losses are against the first.",
+        ),
     ] = None,
     repairs: Annotated[
-        list[str] | None, Option("--repair", "--repairs", help="Repairs, or none. Default: all that suit the split.")
+        list[str] | None,
+        Option("--repair", "--repairs", metavar="NAME", help="Repairs, or none. Default: all that suit the split."),
     ] = None,
-    max_loss: Annotated[float, Option(help="The share of NDCG that may be lost.")] = 0.03,
+    max_loss: Annotated[float, Option(parser=options.share, metavar="SHARE", help="The NDCG that may be lost.")] = 0.03,
     metric: Annotated[
         str | None, Option(help="What decides the best. Default: gini; rsp with --item-group; mdg_min10 for new items.")
     ] = None,
     strengths: Annotated[str | None, Option(help="Of the trade-off curves, with commas; or none.")] = None,
     seeds: Annotated[int, Option(min=1, help="How many seeds. Each splits a log anew.")] = 3,
     seed: Annotated[int, Option(min=0, help="The first seed.")] = 0,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="METHOD.NAME=VALUE", help="See `evenhand methods`. Repeatable.")
-    ] = None,
+    settings: options.MethodSettings = None,
     users: options.Users = None,
     items: options.Items = None,
     by: options.By = "random",
@@ -54,10 +58,10 @@ def compare(
     --model and --repair are repeatable, and take commas.
     """
     model_names, repair_names = options.columns(models), options.columns(repairs)
-    own = _settings_by_method(settings or [], [name.lower() for name in (*(model_names or ()), *(repair_names or ()))])
+    own = by_method(settings, [*(model_names or ()), *(repair_names or ())])
 
     def built(name: str, among: dict[str, str]) -> Any:
-        return options.method(name, among, own[name.lower()]) if name.lower() in own else name
+        return method_with(name, among, own[name.lower()]) if own[name.lower()] else name
 
     result = eh.compare(
         files(interactions),
@@ -80,16 +84,6 @@ def compare(
     )
     _show(result)
     print(f"Open {out / 'report.html'}; every figure is in {out / 'compare.json'}.")
-
-
-def _settings_by_method(assignments: list[str], names: list[str]) -> dict[str, list[str]]:
-    own: dict[str, list[str]] = {}
-    for assignment in assignments:
-        name, _, setting = assignment.partition(".")
-        if name.lower() not in names:
-            raise InputError(f"Write {assignment!r} as METHOD.NAME=VALUE, for a method named in --model or --repair.")
-        own.setdefault(name.lower(), []).append(setting)
-    return own
 
 
 def _numbers(text: str) -> list[float]:

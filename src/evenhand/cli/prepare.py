@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 import evenhand as eh
 from evenhand.cli import options
-from evenhand.cli.options import Files, reads_files
-from evenhand.cli.show import check_output, saved
+from evenhand.cli.files import Files, reads_files, writing
+from evenhand.cli.settings import method_with
+from evenhand.cli.show import saved
 from evenhand.registry import MODELS
 
 
@@ -26,14 +27,13 @@ def split(
     """Split a log into train.parquet, valid.parquet and test.parquet."""
     parts = eh.split(files(interactions), by, valid=valid_share, test=test_share, min_rating=min_rating, seed=seed)
     parts.save(out)
-    sizes = f"{len(parts.train):,} training, {len(parts.valid):,} validation and {len(parts.test):,} test"
-    print(f"Wrote {out}: {sizes} rows.")
+    print(f"Wrote {out}: {parts.sizes}.")
 
 
 @reads_files
 def train(
     files: Files,
-    method: Annotated[str, Argument(help=f"One of: {', '.join(MODELS)}.")],
+    method: Annotated[str, Argument(metavar="METHOD", help=f"One of: {', '.join(MODELS)}.")],
     train: options.Train,
     out: options.OutModel,
     valid: Annotated[Path | None, Option(help="Held-out interactions, to choose settings and epochs on.")] = None,
@@ -46,18 +46,18 @@ def train(
     seed: options.Seed = 0,
 ) -> None:
     """Train a model."""
-    trainer = options.method(method, MODELS, settings, seed=seed)
-    check_output(out)
-    model = trainer.fit(
-        files(train),
-        files(valid),
-        users=files(users),
-        items=files(items),
-        user_group=user_group,
-        item_group=item_group,
-        content=options.columns(content),
-    )
-    saved(model, out)
+    trainer = method_with(method, MODELS, settings, seed=seed)
+    with writing(out):
+        model = trainer.fit(
+            files(train),
+            files(valid),
+            users=files(users),
+            items=files(items),
+            user_group=user_group,
+            item_group=item_group,
+            content=options.columns(content),
+        )
+        saved(model, out)
 
 
 @reads_files
@@ -74,15 +74,15 @@ def import_model(
     item_group: options.ItemGroup = None,
 ) -> None:
     """Make a model of another system's factors or scores."""
-    check_output(out)
-    model = eh.import_model(
-        train=files(train),
-        user_factors=files(user_factors),
-        item_factors=files(item_factors),
-        scores=files(scores),
-        users=files(users),
-        items=files(items),
-        user_group=user_group,
-        item_group=item_group,
-    )
-    saved(model, out)
+    with writing(out):
+        model = eh.import_model(
+            train=files(train),
+            user_factors=files(user_factors),
+            item_factors=files(item_factors),
+            scores=files(scores),
+            users=files(users),
+            items=files(items),
+            user_group=user_group,
+            item_group=item_group,
+        )
+        saved(model, out)

@@ -7,26 +7,51 @@ from typer import Option
 
 import evenhand as eh
 from evenhand.cli import options
-from evenhand.cli.options import Files, reads_files
+from evenhand.cli.files import Files, reads_files, writing
+from evenhand.cli.show import number, show_table
+from evenhand.errors import InputError
 
 
 @reads_files
 def recommend(
     files: Files,
     model: options.StoredModel,
-    out: Annotated[Path, Option(help="The lists to write: .parquet, .csv, .tsv, .jsonl, .arrow or .xlsx.")],
+    out: Annotated[
+        Path | None, Option(help="The lists to write: .parquet, .csv, .tsv, .jsonl, .arrow or .xlsx.")
+    ] = None,
     k: options.K = 10,
+    user: Annotated[
+        list[str] | None, Option(metavar="ID", help="A user to serve; without --out, on the screen. Repeatable.")
+    ] = None,
     users: Annotated[Path | None, Option(help="A table whose user column says whom to serve. Default: all.")] = None,
+    history: Annotated[
+        Path | None, Option(help="The interactions of users whom the model was not trained on, to serve them.")
+    ] = None,
     exclude: options.Exclude = None,
     pool: options.Pool = None,
     candidates: options.Candidates = None,
 ) -> None:
-    """Write each user's top k."""
-    from evenhand.data.output import check_writable, write_table
+    """Write each user's top k, or show one user's."""
+    from evenhand.data.output import write_table
+    from evenhand.data.writers import table_format
 
-    check_writable(out)
-    lists = eh.load(model).recommend(
-        files(users), k, exclude=files.each(exclude), pool=files(pool), candidates=files(candidates)
-    )
-    write_table(lists, out)
-    print(f"Wrote {out}: {len(lists):,} rows for {lists['user'].n_unique():,} users.")
+    if user and users:
+        raise InputError("Give --user or --users, not both.")
+    if out is None and not user:
+        raise InputError("Name the file to write with --out, or a --user to show.")
+    if out is not None:
+        table_format(str(out))
+    with writing(out):
+        lists = eh.load(model).recommend(
+            user or files(users),
+            k,
+            exclude=files.each(exclude),
+            pool=files(pool),
+            candidates=files(candidates),
+            history=files(history),
+        )
+        if out is None:
+            show_table(lists.columns, ([*map(str, row[:-1]), number(row[-1])] for row in lists.iter_rows()), 2)
+        else:
+            write_table(lists, out)
+            print(f"Wrote {out}: {len(lists):,} rows for {lists['user'].n_unique():,} users.")

@@ -7,15 +7,16 @@ from typer import Argument, Option
 
 import evenhand as eh
 from evenhand.cli import options
-from evenhand.cli.options import Files, reads_files
-from evenhand.cli.show import check_output, saved, show_curve
+from evenhand.cli.files import Files, reads_files, writing
+from evenhand.cli.settings import method_with
+from evenhand.cli.show import saved, show_curve
 from evenhand.registry import REPAIRS
 
 
 @reads_files
 def repair(
     files: Files,
-    method: Annotated[str, Argument(help=f"One of: {', '.join(REPAIRS)}.")],
+    method: Annotated[str, Argument(metavar="METHOD", help=f"One of: {', '.join(REPAIRS)}.")],
     model: options.StoredModel,
     out: options.OutModel,
     valid: Annotated[Path | None, Option(help="Held-out interactions, to measure the cost on.")] = None,
@@ -33,22 +34,22 @@ def repair(
     seed: options.Seed = 0,
 ) -> None:
     """Make a model fairer, within an accuracy budget."""
-    chosen = options.method(method, REPAIRS, settings, max_loss=max_loss, strength=strength, seed=seed)
-    check_output(out)
-    repaired = chosen.fit(
-        eh.load(model),
-        files(valid),
-        exclude=files.each(exclude) or None,
-        pool=files(pool),
-        k=k,
-        mdg_depth=mdg_depth,
-        users=files(users),
-        items=files(items),
-        user_group=user_group,
-        item_group=item_group,
-    )
-    show_curve(repaired.repair)
-    saved(repaired, out)
+    chosen = method_with(method, REPAIRS, settings, max_loss=max_loss, strength=strength, seed=seed)
+    with writing(out):
+        repaired = chosen.fit(
+            eh.load(model),
+            files(valid),
+            exclude=files.each(exclude) or None,
+            pool=files(pool),
+            k=k,
+            mdg_depth=mdg_depth,
+            users=files(users),
+            items=files(items),
+            user_group=user_group,
+            item_group=item_group,
+        )
+        show_curve(repaired.repair)
+        saved(repaired, out)
 
 
 @reads_files
@@ -64,16 +65,19 @@ def update(
     exclude: options.Exclude = None,
     pool: options.Pool = None,
 ) -> None:
-    """Give a model later items, users or interactions, and refresh its repair."""
-    check_output(out)
-    updated = eh.update(
-        eh.load(model),
-        interactions=files(interactions),
-        users=files(users),
-        items=files(items),
-        user_factors=files(user_factors),
-        item_factors=files(item_factors),
-        exclude=files.each(exclude) or None,
-        pool=files(pool),
-    )
-    saved(updated, out)
+    """Give a model later items, users or interactions.
+
+    Its repair is refreshed at the same strength.
+    """
+    with writing(out):
+        updated = eh.update(
+            eh.load(model),
+            interactions=files(interactions),
+            users=files(users),
+            items=files(items),
+            user_factors=files(user_factors),
+            item_factors=files(item_factors),
+            exclude=files.each(exclude) or None,
+            pool=files(pool),
+        )
+        saved(updated, out)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from evenhand.cli.options import OutFolder, Seed, columns, parsed
+from evenhand.cli.options import OutFolder, Seed, columns
+from evenhand.cli.settings import parsed
 from evenhand.cli.show import show_table
 
 _COLUMNS_ABREAST = 6

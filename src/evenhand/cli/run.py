@@ -1,13 +1,15 @@
 """`run` and `demo`: the whole job in one command."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import evenhand as eh
 from evenhand.cli import options
-from evenhand.cli.options import Files, reads_files
+from evenhand.cli.files import Files, reads_files
+from evenhand.cli.settings import method_with
 from evenhand.cli.show import gate, show_run
 from evenhand.errors import InputError
 from evenhand.registry import MODELS, REPAIRS
@@ -16,7 +18,7 @@ from evenhand.registry import MODELS, REPAIRS
 @reads_files
 def run(
     files: Files,
-    interactions: Annotated[Path, Argument(help="A table of user, item[, rating][, timestamp], or a split's folder.")],
+    interactions: options.LogOrSplit,
     out: options.OutFolder,
     users: options.Users = None,
     items: options.Items = None,
@@ -40,7 +42,10 @@ def run(
     require: options.Require = None,
     seed: options.Seed = 0,
 ) -> None:
-    """Split, train, audit, repair within a budget and audit again; write the report, the lists and a model to ship."""
+    """Do the whole job, from a log to a report and a model to ship.
+
+    Splits, trains, audits, repairs within a budget and audits again.
+    """
     for_model = [text.removeprefix("model.") for text in settings or [] if text.startswith("model.")]
     for_repair = [text for text in settings or [] if not text.startswith("model.")]
     if for_model and model is None:
@@ -50,8 +55,8 @@ def run(
         users=files(users),
         items=files(items),
         by=by,
-        model=options.method(model, MODELS, for_model, seed=seed) if model and for_model else model,
-        repair=options.method(repair, REPAIRS, for_repair, max_loss=max_loss, strength=strength, seed=seed),
+        model=method_with(model, MODELS, for_model, seed=seed) if model and for_model else model,
+        repair=method_with(repair, REPAIRS, for_repair, max_loss=max_loss, strength=strength, seed=seed),
         k=k,
         mdg_depth=mdg_depth,
         user_group=user_group,
@@ -67,11 +72,14 @@ def run(
 
 
 def demo(out: options.OutFolder = Path("out"), seed: options.Seed = 0) -> None:
-    """The whole job on a built-in, synthetic marketplace: for its catalogue, then for new items."""
+    """Do the whole job on a synthetic marketplace.
+
+    First for its catalogue, then for new items.
+    """
     market = eh.marketplace(seed=seed)
-    shared = {"users": market.users, "items": market.items, "seed": seed, "title": "Synthetic marketplace"}
+    job = partial(eh.run, users=market.users, items=market.items, seed=seed, title="Synthetic marketplace")
     print(f"A synthetic marketplace: {len(market.users):,} users and {len(market.items):,} items.\n\nThe catalogue")
-    show_run(eh.run(market.interactions, **shared, out=out), out)
+    show_run(job(market.interactions, out=out), out)
     print("\nNew items, scored by their content")
     folder = out / "new-items"
-    show_run(eh.run(market.interactions, by="new-items", content=["category", "tags"], **shared, out=folder), folder)
+    show_run(job(market.interactions, by="new-items", content=["category", "tags"], out=folder), folder)

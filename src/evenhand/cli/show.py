@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from evenhand.errors import InputError
-
 if TYPE_CHECKING:
     from evenhand.auditing.intervals import Estimate
-    from evenhand.auditing.result import Audit
+    from evenhand.auditing.result import Audit, GroupResult
     from evenhand.models.model import Model, RepairRecord
     from evenhand.studies.run import Run
 
@@ -30,10 +28,14 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_colum
     for place, header in enumerate(headers):
         table.add_column(Text(header), justify="left" if place < text_columns else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(cell if cell.isprintable() else repr(cell)) for cell in row))
+        table.add_row(*(Text(_printable(cell)) for cell in row))
     console = Console()
     console.width = console.width if console.is_terminal else 160
     console.print(table)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -44,22 +46,10 @@ def interval(found: "Estimate", sign: str = "") -> str:
     return "" if found.low is None else f"{number(found.low, sign)} to {number(found.high, sign)}"
 
 
-def check_output(*paths: Path | None) -> None:
-    """Refuse an output path before the work, not after."""
-    from evenhand.data.output import check_writable
-
-    given = [path for path in paths if path is not None]
-    if len({path.resolve() for path in given}) < len(given):
-        raise InputError(f"Two outputs would both be written to {given[0]}.")
-    for path in given:
-        check_writable(path)
-
-
 def saved(model: "Model", out: Path) -> None:
     model.save(out)
-    print(
-        f"Wrote {out}: {' + '.join(model.methods)}, {len(model.data.users):,} users, {len(model.data.items):,} items."
-    )
+    users, items = model.data.shape
+    print(f"Wrote {out}: {' + '.join(model.methods)}, {users:,} users, {items:,} items.")
 
 
 def show_audit(audit: "Audit") -> None:
@@ -71,7 +61,7 @@ def show_audit(audit: "Audit") -> None:
     show_table([f"metric at k={audit.k}", "value", "95% interval", *audit.references], rows)
     for side, groups, size, metrics in (
         ("user", audit.user_groups, "graded", ("precision", "recall", "ndcg")),
-        ("item", audit.item_groups, "items", ("slot_share", "hit_share", "opportunity")),
+        ("item", audit.item_groups, "items", ("item_share", "slot_share", "hit_share", "opportunity")),
     ):
         largest = sorted(groups, key=lambda group: -(group.facts[size] or 0))[:_MOST_GROUPS]
         print()
@@ -81,16 +71,18 @@ def show_audit(audit: "Audit") -> None:
                 size,
                 *metrics,
             ],
-            ((g.name, f"{g.facts[size]:,}", *(number(g.metrics[name].value) for name in metrics)) for g in largest),
+            ((g.name, f"{g.facts[size]:,}", *(number(_value(g, name)) for name in metrics)) for g in largest),
         )
+
+
+def _value(group: "GroupResult", name: str) -> float | None:
+    return group.metrics[name].value if name in group.metrics else group.facts[name]
 
 
 def show_curve(record: "RepairRecord") -> None:
     if not record.curve:
         return
-    metrics = (
-        ("ndcg", "gini", "reo", "head_share") if record.pool is None else ("ndcg", "gini", "mdg_min10", "mdg_min20")
-    )
+    metrics = ("ndcg", "gini", *(("rsp", "reo", "head_share") if record.pool is None else ("mdg_min10", "mdg_min20")))
     rows = (
         (
             f"{trial.strength:.3f}" + " (chosen)" * (trial.strength == record.strength),
@@ -104,23 +96,33 @@ def show_curve(record: "RepairRecord") -> None:
 
 
 def show_run(run: "Run", out: Path) -> None:
-    changes = run.changes
+    """The main metrics, and the report's answers."""
+    from evenhand.report.answers import VERDICTS, direction, first_screen
+    from evenhand.report.story import Story
+
+    story = Story(run.base, run)
     rows = (
         (
             name,
             number(run.base[name]),
             number(run.repaired[name]),
-            number(changes[name].value, "+"),
-            interval(changes[name], "+"),
+            number((change := story.changes[name]).value, "+"),
+            interval(change, "+"),
+            VERDICTS[direction(name, change)] if change.value else "",
         )
         for name in (_CATALOGUE if run.record.pool is None else _NEW_ITEMS)
     )
-    show_table([f"test data, k={run.base.k}", "before", "after", "change", "95% interval of the change"], rows)
+    show_table([f"test data, k={run.base.k}", "before", "after", "change", "95% interval of the change", ""], rows)
+    print()
+    for card in first_screen(story):
+        print(_printable(f"{card.label}: {card.headline}."))
     budget = "" if run.record.max_loss is None else f", for a budget of {run.record.max_loss:.1%}"
-    before, change = run.base["ndcg"], changes["ndcg"].value
-    cost = f" NDCG changed by {change / before:+.1%}." if before and change is not None else ""
+    before, change_of_ndcg = run.base["ndcg"], story.changes["ndcg"].value
+    cost = f" NDCG changed by {change_of_ndcg / before:+.1%}." if before and change_of_ndcg is not None else ""
     print(f"\n{' + '.join(run.model.methods)} at strength {run.record.strength:.2f}{budget}.{cost}")
     print(f"Open {out / 'report.html'}; ship {out / 'model'}.")
+    if run.model is run.audited_model:
+        print("It has seen the training part alone: first give it the rest, with `evenhand update --interactions`.")
 
 
 def gate(audit: "Audit") -> None:

@@ -7,9 +7,9 @@ from typer import Argument, Option
 
 import evenhand as eh
 from evenhand.cli import options
-from evenhand.cli.options import Files, reads_files
+from evenhand.cli.files import Files, reads_files
+from evenhand.cli.settings import by_method, method_with
 from evenhand.cli.show import interval, number, show_table
-from evenhand.errors import InputError
 from evenhand.registry import MODELS, REPAIRS
 
 
@@ -27,9 +27,7 @@ def simulate(
     shelf_model: Annotated[
         str | None, Option(help="Ranks each round's arrivals. Default: content-knn; without --items, random.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="METHOD.NAME=VALUE", help="Such as als.factors=32. Repeatable.")
-    ] = None,
+    settings: options.MethodSettings = None,
     max_loss: options.MaxLoss = None,
     strength: options.Strength = None,
     rounds: Annotated[int, Option(help="Rounds of arrivals, lists, clicks and training.")] = 20,
@@ -48,20 +46,17 @@ def simulate(
     min_rating: options.MinRating = None,
     seed: options.Seed = 0,
 ) -> None:
-    """Play out rounds of new items, lists, clicks and retraining under several policies, and plot the result."""
+    """Play out the feedback loop under several policies.
+
+    Each round brings new items, lists, clicks and retraining.
+    """
     from evenhand.studies.simulate import DEFAULT_POLICIES, parts_of
 
     named = [parts_of(policy) for policy in policies or DEFAULT_POLICIES]
-    in_use = {name for parts in (*named, [shelf_model]) for name in parts if name}
-    assignments: dict[str, list[str]] = {name.lower(): [] for name in in_use}
-    for text in settings or []:
-        name, _, assignment = text.partition(".")
-        if name.lower() not in assignments:
-            raise InputError(f"Start the setting {text!r} with a method and a dot: {', '.join(sorted(assignments))}.")
-        assignments[name.lower()].append(assignment)
+    assignments = by_method(settings, (name for parts in (*named, [shelf_model]) for name in parts if name))
 
     def method(name: str | None, among: dict[str, str]) -> Any:
-        return None if name is None else options.method(name, among, assignments.get(name.lower()))
+        return None if name is None else method_with(name, among, assignments[name.lower()])
 
     result = eh.simulate(
         files(interactions),

@@ -9,11 +9,12 @@ from evenhand.data.sources import Side
 from evenhand.report.gaps import Gaps
 from evenhand.report.markup import number, render
 from evenhand.report.page import Card, Tone
-from evenhand.report.story import Story, short
+from evenhand.report.story import Story, heading, short
 
 SHARES = ("precision", "recall", "hit_rate", "coverage", "head_share", "new_share")
 """The metrics that read best as percentages."""
 _CATALOGUE_GAINS = ("coverage", "head_share", "reo", "gini", "rsp", "upd", "ugf_ndcg")
+_GROUP_GAINS = ("rsp", "reo", "coverage", "head_share", "gini", "upd", "ugf_ndcg")
 _NEW_ITEM_GAINS = ("mdg_min20", "mdg_min10", "coverage", "gini", "ugf_ndcg")
 _PLAIN_NAMES = {
     "head": "The popular 5%",
@@ -24,10 +25,12 @@ _PLAIN_NAMES = {
 _PLAIN_TITLES = {
     "coverage": "Items shown",
     "head_share": "Popular 5%'s slots",
+    "rsp": "Slot gap (RSP)",
     "reo": "Reach gap (REO)",
     "mdg_min20": "Worst 20%",
     "mdg_min10": "Worst 10%",
 }
+VERDICTS = {"good": "better", "bad": "worse", "plain": "changed", "quiet": "unclear"}
 _GAIN_HEADLINES = {
     "head_share": "Popular items take fewer slots",
     "reo": "Item groups reach their users more evenly",
@@ -84,7 +87,12 @@ def _named(story: Story, side: Side, group: GroupResult) -> str:
     column = story.column(side)
     if column is None:
         return _PLAIN_NAMES.get(group.name, short(group.name, 40))
-    return f"{short(column[:1].upper() + column[1:], 24)} “{short(group.name, 40)}”"
+    return f"{short(heading(column), 24)} “{short(group.name, 40)}”"
+
+
+def _row_name(story: Story, side: Side, group: GroupResult) -> str:
+    """A bare code beside figures would read as one of them."""
+    return _named(story, side, group) if group.name.isdecimal() else short(story.group_name(side, group.name), 40)
 
 
 def _group_card(story: Story, side: Side, gaps: Gaps) -> Card:
@@ -96,8 +104,8 @@ def _group_card(story: Story, side: Side, gaps: Gaps) -> Card:
     worst, behind = int(gaps.order[0]), int(gaps.behind.sum())
     stages, gap = story.group(side, gaps.groups[worst].name), gaps.estimate(worst)
     own, others = zip(*(_own_and_others(group, "opportunity" if of_items else "ndcg") for group in stages), strict=True)
-    name = short(story.group_name(side, stages[0].name), 40)
-    rest = short(story.group_name(side, gaps.groups[1 - worst].name), 40) if gaps.mirrored else "All others"
+    name = _row_name(story, side, stages[0])
+    rest = _row_name(story, side, gaps.groups[1 - worst]) if gaps.mirrored else "All others"
     figures = [(name, story.moves(own, percent=of_items)), (rest, story.moves(others, percent=of_items))]
     text = "How often an item reaches a user who wants it" if of_items else "How accurate their lists are (NDCG)"
     text += ", before and after:" if story.run else ":"
@@ -109,7 +117,7 @@ def _group_card(story: Story, side: Side, gaps: Gaps) -> Card:
     if not behind:
         certainty = f"The widest gap{when} could be chance: {interval}."
         return Card(label, "No group is clearly behind", text, "plain", figures, certainty)
-    more = f" and {behind - 1:,} more of {len(gaps.groups):,}" if behind > 1 else ""
+    more = f" and {behind - 1:,} other{'s' * (behind > 2)}" if behind > 1 else ""
     certainty = f"The gap{when} is real: {interval}."
     if not of_items and (stages[0].metrics["recall_gap"].high or 0) >= 0:
         certainty += " Recall does not confirm it: the number of test items may be the cause."
@@ -141,10 +149,21 @@ def _interval(name: str, found: Estimate) -> str:
     return f"{term(name).title}: 95% interval {low} to {high}."
 
 
+def _short_of_slots(story: Story) -> str:
+    """How many sellers, or other named groups of items, are seldom shown."""
+    counts = [int((parts < 0.5).sum()) for parts in story.even_parts]
+    if not story.column("item") or not any(counts):
+        return ""
+    return (
+        f"Groups with under half their even part of the slots: {story.moves(counts)} of {len(story.even_parts[0]):,}."
+    )
+
+
 def _spread(story: Story) -> Card:
     audit = story.before
     text = f"Nobody is shown the other {int((audit.items['slots'] == 0).sum()):,} of {audit.counts['items']:,}."
     text = "Every item is in someone's list." if audit["coverage"] == 1 else text
+    text = f"{text} {_short_of_slots(story)}".strip()
     figures = [_moves(story, "gini")]
     if not story.all_new:
         figures.insert(0, ("Slots of the popular 5%", _share(audit["head_share"])))
@@ -170,7 +189,7 @@ def _gain(story: Story) -> Card:
     if not record.strength:
         why = "Its strength is 0." if record.max_loss is None else "No strength was safely within the budget."
         return Card(label, "Nothing: the lists are unchanged", why, "quiet")
-    watched = _NEW_ITEM_GAINS if story.all_new else _CATALOGUE_GAINS
+    watched = _NEW_ITEM_GAINS if story.all_new else _GROUP_GAINS if story.column("item") else _CATALOGUE_GAINS
     better, worse = (
         [name for name in watched if direction(name, story.changes[name]) == tone] for tone in ("good", "bad")
     )
@@ -181,6 +200,7 @@ def _gain(story: Story) -> Card:
     headline = _GAIN_HEADLINES.get(better[0], f"{shown_after:,} items get shown, up from {shown:,}")
     figures = [(_PLAIN_TITLES.get(name, term(name).title), _moves(story, name)[1]) for name in better[:3]]
     text = "The worst-served new items gain no more than chance." * (story.all_new and "mdg" not in better[0])
+    text = text or _short_of_slots(story)
     return Card(label, headline, text, "good", figures, f"Real: each change's 95% interval excludes zero.{setback}")
 
 
@@ -195,13 +215,19 @@ def _cost(story: Story) -> Card:
     figures = [_moves(story, "ndcg"), ("Change", number(share, percent=True, signed=True)), *_hardest_hit(story)]
     over, text = budget is not None and -share > budget, "The repair's strength was set in advance, without a budget."
     if budget is not None:
-        text = f"On test data that is {'over' if over else 'within'} the budget of {100 * budget:g}%."
+        text = f"On test data, the loss of NDCG is {'over' if over else 'within'} the budget of {100 * budget:g}%."
     if change.low is None or change.high is None:
         return Card(label, "Too little data to tell", text, "quiet", figures, "Too few users for an interval.")
     if budget is not None and not over and -change.low / before > budget:
         text = text.removesuffix(".") + ", though the interval reaches past it."
     low, high = (number(bound / before, percent=True, signed=True) for bound in (change.low, change.high))
     certainty = f"The change {'is real' if change.excludes_zero else 'could be chance'}: 95% interval {low} to {high}."
+    recall, fall = story.before["recall"], story.changes["recall"]
+    if recall and fall.value and direction("recall", fall) == "bad" and direction("ndcg", change) != "bad":
+        # NDCG alone would say that nothing was lost.
+        figures.append(("Recall", number(fall.value / recall, percent=True, signed=True)))
+        certainty = certainty.replace("The change", "The fall in recall is real. The change in NDCG")
+        return Card(label, f"{_share(-fall.value / recall)} of the recall", text, "plain", figures, certainty)
     if not change.excludes_zero:
         return Card(label, "No clear change in accuracy", text, "plain", figures, certainty)
     if share > 0:
@@ -215,6 +241,6 @@ def _hardest_hit(story: Story) -> list[tuple[str, str]]:
     for group in story.user_gaps.groups:
         before, after = (stage.metrics["ndcg"] for stage in story.group("user", group.name))
         if before.value and before.low is not None and after.value is not None and after.value < before.low:
-            falls[short(story.group_name("user", group.name), 40)] = after.value / before.value - 1
+            falls[_row_name(story, "user", group)] = after.value / before.value - 1
     worst = sorted(falls, key=falls.__getitem__)[:1]
     return [(f"Hit hardest: {name}", number(falls[name], percent=True, signed=True)) for name in worst]

@@ -14,7 +14,7 @@ from evenhand.auditing.result import GroupResult
 from evenhand.data.groups import HEAD_SHARE
 from evenhand.report.charts import GREY, ORANGE, PALE, Axis, Bars, Rule, Series, bars, plot, split_bars
 from evenhand.report.page import Block, Cell, Section, cell, table
-from evenhand.report.story import Story, short
+from evenhand.report.story import Story, heading, short
 
 _MOST_GROUPS, _MOST_ROWS, _BANDS = 8, 8, 40
 _SELLER_COLUMNS = ("seller", "seller_id", "vendor", "shop", "provider", "brand", "artist", "author", "publisher")
@@ -89,8 +89,26 @@ def _group_blocks(story: Story) -> list[Block]:
         share_block = split_bars(title, measures, dict(zip(names, shares, strict=True)), caption=caption)
     else:
         rows = ([short(name), *(cell(x, percent=True) for x in row)] for name, row in zip(names, shares, strict=True))
-        share_block = table([story.column("item") or "Group", *measures], rows, title=title, caption=caption)
-    return [share_block, _reach(story)] if len(shown) == 2 else [_reach(story), share_block]
+        share_block = table([heading(story.column("item") or "group"), *measures], rows, title=title, caption=caption)
+    return [share_block, _reach(story)] if len(shown) == 2 else [_even_parts(story), _reach(story), share_block]
+
+
+def _even_parts(story: Story) -> Markup | None:
+    """Every group, where the other blocks have room for a few."""
+    parts = story.even_parts
+    if len(parts[0]) <= _MOST_GROUPS:
+        return None
+    ranks = np.arange(1, len(parts[0]) + 1)
+    return plot(
+        "Each group's slots",
+        [_line(name, ranks, own, colour) for (name, _, colour), own in zip(story.stages, parts, strict=True)],
+        Axis("Groups, from least to most shown", low=0, whole=True),
+        Axis("Times their even part", log=True),
+        rules=[Rule("even", y=1)],
+        caption="A group's even part is the slots that it would have if all items had as many. The least shown has "
+        f"{story.moves((float(own[0]) for own in parts), percent=True)} of it. Groups without a slot: "
+        f"{story.moves(int((own == 0).sum()) for own in parts)}.",
+    )
 
 
 def _reach(story: Story) -> Markup | None:
@@ -178,7 +196,7 @@ def _group_counts(story: Story) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _missed(story: Story, counts: pl.DataFrame, heading: str, title: str) -> Markup | None:
+def _missed(story: Story, counts: pl.DataFrame, column: str, title: str) -> Markup | None:
     rate = float(story.items["hits0"].sum()) / max(story.before.counts["test_pairs"], 1)
     # Without any hit there is no rate to fall short of, and the most wanted are the worst off.
     shortfall = pl.col("tests") * (rate or 1.0) - pl.col("hits0")
@@ -191,7 +209,7 @@ def _missed(story: Story, counts: pl.DataFrame, heading: str, title: str) -> Mar
         ]
         for row in worst.iter_rows(named=True)
     ]
-    header = [heading[:1].upper() + heading[1:], "Wanted", "Slots", "Hits"]
+    header = [heading(column), "Wanted", "Slots", "Hits"]
     return table(header, rows, title=title, caption="Before → after." if story.run else "") if rows else None
 
 

@@ -9,20 +9,19 @@ from markupsafe import Markup
 from evenhand.auditing.glossary import term
 from evenhand.models.model import RepairRecord
 from evenhand.registry import METHODS, method_class
-from evenhand.report.answers import SHARES, direction
+from evenhand.report.answers import SHARES, VERDICTS, direction
 from evenhand.report.charts import BLUE, ORANGE, Axis, Rule, Series, plot
 from evenhand.report.markup import MISSING, number
 from evenhand.report.page import Block, Cell, Section, cell, facts, table
 from evenhand.report.story import Story
 
 _SPLITS = {"random": "at random", "time": "by time", "new-items": "by new items", "given": "as given"}
-_VERDICTS = {"good": "better", "bad": "worse", "plain": "changed", "quiet": "unclear"}
 
 
 def trade_off(story: Story) -> Section:
     assert story.run is not None
     record = story.run.record
-    metrics = ("mdg_min20", "gini") if story.all_new else ("gini", "reo")
+    metrics = ("mdg_min20", "gini") if story.all_new else ("gini", "rsp" if story.column("item") else "reo")
     charts = [_curve(record, metric) for metric in metrics if len(record.curve) > 1]
     intro = f"Each point is one strength of the repair, tried on validation data. Strength {record.strength:.3g} "
     if record.max_loss is None:
@@ -92,7 +91,7 @@ def _change(story: Story, name: str) -> Cell:
         return Cell(MISSING if change.value is None else "none", tone="quiet")
     shown, tone = cell(change, percent=name in SHARES, signed=True), direction(name, change)
     text, detail = shown.text.replace("%", " pt"), shown.detail.replace("%", "")
-    return Cell(f"{text}, {_VERDICTS[tone]}", detail, tone, strong=tone != "quiet")
+    return Cell(f"{text}, {VERDICTS[tone]}", detail, tone, strong=tone != "quiet")
 
 
 def provenance(story: Story) -> Section:

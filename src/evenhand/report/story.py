@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from evenhand.arrays import Doubles
 from evenhand.auditing.intervals import Estimate
 from evenhand.auditing.result import Audit, GroupResult
 from evenhand.data.sources import Side
@@ -82,6 +84,14 @@ class Story:
             "item": [{group.name: group for group in audit.item_groups} for audit in self.audits],
         }
 
+    @cached_property
+    def even_parts(self) -> list[Doubles]:
+        """At each stage, the item groups' slots over those they would have if all items had as many, rising."""
+        return [
+            np.sort([(g.metrics["slot_share"].value or 0) / share for g in groups if (share := g.facts["item_share"])])
+            for groups in (audit.item_groups for audit in self.audits)
+        ]
+
     def item_column(self, names: tuple[str, ...]) -> str | None:
         """The first of these that the items table has as text or numbers."""
         columns = self.before.items.select(cs.string(include_categorical=True) | cs.enum() | cs.numeric()).columns
@@ -98,6 +108,11 @@ class Story:
             theirs = audit.items.select(ids.alias("id"), pl.col("slots", "hits").name.suffix(str(n)))
             rows = rows.join(theirs, on="id", how="left", maintain_order="left")
         return rows.fill_null(0)
+
+
+def heading(column: str) -> str:
+    """A column's name as the start of a line: `seller_id` is `Seller id`."""
+    return (column[:1].upper() + column[1:]).replace("_", " ")
 
 
 def short(name: str, longest: int = 60) -> str:

@@ -10,7 +10,7 @@ from evenhand.report.charts import Axis, Bars, bars
 from evenhand.report.item_sections import reference_bars
 from evenhand.report.markup import render
 from evenhand.report.page import Block, Cell, Section, cell, table
-from evenhand.report.story import Story, short
+from evenhand.report.story import Story, heading, short
 
 _MOST_CHARTED, _MOST_ROWS, _LONGEST_LIST, _SAMPLE = 6, 12, 10, 1000
 _EXAMPLES = {"A light user": 0.1, "A typical user": 0.5, "A heavy user": 0.9}
@@ -53,14 +53,14 @@ def _gaps(story: Story) -> Markup | None:
             verdict = Cell("behind", tone="bad", strong=True) if gaps.behind[n] else Cell("ahead")
         else:
             verdict = Cell("could be chance", tone="quiet")
-        name = Cell(short(story.group_name("user", stages[0].name)), f"{stages[0].facts['graded']:,} graded")
+        name = Cell(short(story.group_name("user", stages[0].name)), f"{stages[0].facts['graded']:,} with test items")
         rows.append([name, verdict, cell(gap, signed=True), *(group.metrics["ndcg"] for group in stages)])
     caption = f"The gap is a group's NDCG less everyone else's{' before the repair' if story.run else ''}."
     if len(gaps.groups) > 2:
         caption += (
             f" Its interval is widened for comparing {len(gaps.groups):,} groups; the furthest behind come first."
         )
-    header = [story.column("user") or "Group", "Verdict", "Gap", *story.headers("NDCG")]
+    header = [heading(story.column("user") or "group"), "Verdict", "Gap", *story.headers("NDCG")]
     return table(header, rows, title="Is the gap real?", caption=caption, text=2) if rows else None
 
 

@@ -1,0 +1,77 @@
+"""A command's files: the options for reading them, and the checks before writing them."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, overload
+
+from typer import Option
+
+from evenhand.data.sources import File
+from evenhand.errors import InputError
+
+_FILE_OPTIONS = {
+    "encoding": "Of text files, such as latin-1. Default: UTF-8.",
+    "separator": "Of text files.",
+    "sheet": "Of workbooks.",
+    "date_format": "Of timestamps written as text, such as %d/%m/%Y.",
+    "columns": "Names, with commas, for the columns of a file without a header.",
+    **{
+        f"{role}_column": f"The name of the {role} column."
+        for role in ("user", "item", "rating", "timestamp", "rank", "score")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Files:
+    """Gives a path the command's options for reading files."""
+
+    options: dict[str, Any]
+
+    @overload
+    def __call__(self, path: Path) -> File: ...
+    @overload
+    def __call__(self, path: Path | None) -> File | None: ...
+    def __call__(self, path: Path | None) -> File | None:
+        return None if path is None else File(path, **self.options)
+
+    def each(self, paths: list[Path] | None) -> list[File]:
+        return [self(path) for path in paths or []]
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the options for reading files in place of a command's first parameter, `files: Files`."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        command(Files({name: arguments.pop(name) for name in _FILE_OPTIONS}), **arguments)
+
+    added = [
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Option(help=text)]
+        )
+        for name, text in _FILE_OPTIONS.items()
+    ]
+    own = list(inspect.signature(command).parameters.values())[1:]
+    with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    return with_options
+
+
+@contextmanager
+def writing(*paths: Path | None) -> Iterator[None]:
+    """Refuse an output path before the work, not after. Where one is standard output, messages keep out of it."""
+    from evenhand.data.output import check_writable
+
+    given = [path for path in paths if path is not None]
+    if len({path.resolve() for path in given}) < len(given):
+        raise InputError(f"Two outputs would both be written to {given[0]}.")
+    for path in given:
+        check_writable(path)
+    with redirect_stdout(sys.stderr if {Path("/dev/stdout"), Path("/dev/fd/1")} & set(given) else sys.stdout):
+        yield
