@@ -35,6 +35,12 @@ def test_keeps_the_last_epoch_when_nothing_can_be_measured():
     assert run([None] * 3, epochs=3).best == 3
 
 
+def test_open_epochs_go_further_only_with_validation_data(monkeypatch):
+    monkeypatch.setattr(Toy, "usual_epochs", 2)
+    rising = list(range(10))
+    assert [run(None).best, run(rising).best, run(rising, epochs=2).best] == [2, 6, 2]
+
+
 def test_warm_up_epochs_are_measured_but_not_kept():
     trained = run([0.9, 0.8, 0.1, 0.2], warm_up=2, epochs=4, patience=1)
     assert (trained.best, trained.history[0]["ndcg"]) == (4, 0.9)

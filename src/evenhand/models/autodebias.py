@@ -15,7 +15,7 @@ from evenhand.errors import InputError
 from evenhand.models.flat_sample import flat_grader, flat_sample
 from evenhand.models.network_trainer import Factors, Negatives, Network, NetworkTrainer, Validator
 from evenhand.neural import NegativeSampler
-from evenhand.neural.settings import Epochs, LearningRate
+from evenhand.neural.settings import Epochs, LearningRate, open_epochs
 
 if TYPE_CHECKING:
     import torch
@@ -27,6 +27,7 @@ class AutoDebias(NetworkTrainer):
     name: ClassVar[str] = "autodebias"
     purpose: ClassVar[str] = "Matrix factorisation whose pair weights are meta-learned from randomly shown items."
     source: ClassVar[str] = "Chen, Dong, Qiu, He, Xin, Chen, Lin and Yang, SIGIR 2021"
+    usual_epochs: ClassVar[int] = 20
 
     uniform: Path | None = Field(
         None,
@@ -49,7 +50,7 @@ class AutoDebias(NetworkTrainer):
     learning_rate: LearningRate = 0.05
     batch_size: int = Field(2**16, ge=1, le=2**24, description="Uniform pairs in a step of the weights.")
     min_steps: int = Field(5, ge=1, description="Steps in an epoch.")
-    epochs: Epochs = 20
+    epochs: Epochs | None = open_epochs(usual_epochs)
 
     def network(self, data: Dataset, device: "torch.device") -> Network:
         from evenhand.models.networks.autodebias import AutoDebiasNetwork

@@ -21,7 +21,7 @@ from evenhand.models.network_trainer import (
     Network,
     Regularization,
 )
-from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery, open_epochs
 
 if TYPE_CHECKING:
     import torch
@@ -33,6 +33,7 @@ class CFC(FineTuner):
     name: ClassVar[str] = "cfc"
     purpose: ClassVar[str] = "Adversarial filters that hide the users' group, or other attributes, from their vectors."
     source: ClassVar[str] = "Bose and Hamilton, ICML 2019"
+    usual_epochs: ClassVar[int] = 20
 
     attributes: tuple[str, ...] = Field(
         (), description="Columns of the users table that each get a filter. Without any, the user groups get one."
@@ -47,7 +48,7 @@ class CFC(FineTuner):
     regularization: Regularization = 0.2
     learning_rate: LearningRate = 0.01
     batch_size: BatchSize = 8192
-    epochs: Epochs = 20
+    epochs: Epochs | None = open_epochs(usual_epochs)
     validate_every: ValidateEvery = 2
     patience: Patience = 5
 

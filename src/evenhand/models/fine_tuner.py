@@ -10,7 +10,7 @@ from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
 from evenhand.models.bpr import BPR
 from evenhand.models.network_trainer import Factors, FairnessWeight, NetworkTrainer, Validator
-from evenhand.neural.settings import Epochs
+from evenhand.neural.settings import Epochs, open_epochs
 from evenhand.ranking.engine import top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer
 
@@ -18,11 +18,12 @@ from evenhand.ranking.scorers import FactorScorer, Scorer
 class FineTuner(NetworkTrainer):
     aim: ClassVar[Literal["rsp", "reo"] | None] = None
     """The audit's metric that shows the unfairness, if one does."""
+    usual_epochs: ClassVar[int] = 15
 
     fairness_weight: FairnessWeight = 1.0
     factors: Factors = 64
     bpr_epochs: int = Field(60, ge=1, le=100_000, description="Epochs of plain BPR that come first.")
-    epochs: Epochs = 15
+    epochs: Epochs | None = open_epochs(usual_epochs)
 
     def start(self, data: Dataset) -> FactorScorer:
         scorer = BPR(factors=self.factors, epochs=self.bpr_epochs, seed=self.seed).learn(data, None).scorer

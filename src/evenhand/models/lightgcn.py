@@ -6,7 +6,7 @@ from pydantic import Field
 
 from evenhand.data.dataset import Dataset
 from evenhand.models.network_trainer import Factors, Negatives, Network, NetworkTrainer, Regularization
-from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery, open_epochs
 
 if TYPE_CHECKING:
     import torch
@@ -18,6 +18,7 @@ class LightGCN(NetworkTrainer):
     name: ClassVar[str] = "lightgcn"
     purpose: ClassVar[str] = "Graph convolution without weights or activations: the strongest neural baseline."
     source: ClassVar[str] = "He, Deng, Wang, Li, Zhang and Wang, SIGIR 2020"
+    usual_epochs: ClassVar[int] = 50
 
     factors: Factors = 64
     layers: int = Field(3, ge=0, le=16, description="Rounds of averaging over neighbours.")
@@ -25,7 +26,7 @@ class LightGCN(NetworkTrainer):
     regularization: Regularization = 5e-4
     learning_rate: LearningRate = 0.025
     batch_size: BatchSize = 2**20
-    epochs: Epochs = 50
+    epochs: Epochs | None = open_epochs(usual_epochs)
     validate_every: ValidateEvery = 3
     patience: Patience = 5
 

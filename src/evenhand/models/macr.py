@@ -14,7 +14,7 @@ from evenhand.models.flat_sample import flat_grader
 from evenhand.models.model import Model
 from evenhand.models.network_trainer import Factors, NetworkTrainer, Regularization, centred
 from evenhand.neural import torch_session, train_epochs
-from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery, open_epochs
 from evenhand.ranking.scorers import FactorScorer
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class MACR(NetworkTrainer):
     name: ClassVar[str] = "macr"
     purpose: ClassVar[str] = "Counterfactual matrix factorisation that takes off the direct effect of popularity."
     source: ClassVar[str] = "Wei, Feng, Chen, Wu, Yi and He, KDD 2021"
+    usual_epochs: ClassVar[int] = 40
 
     reference: float | None = Field(
         None,
@@ -63,7 +64,7 @@ class MACR(NetworkTrainer):
     regularization: Regularization = 3e-3
     learning_rate: LearningRate = 0.03
     batch_size: BatchSize = 8192
-    epochs: Epochs = 40
+    epochs: Epochs | None = open_epochs(usual_epochs)
     validate_every: ValidateEvery = 2
     patience: Patience = 10
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
 from evenhand.models.network_trainer import MinSteps, Negatives, Network, NetworkTrainer, Regularization
-from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery, Widths
+from evenhand.neural.settings import BatchSize, Epochs, LearningRate, Patience, ValidateEvery, Widths, open_epochs
 from evenhand.ranking.mlp import MlpEmbeddings, MlpScorer
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.storage import stored
@@ -23,6 +23,7 @@ class NCF(NetworkTrainer):
     source: ClassVar[str] = "He, Liao, Zhang, Nie, Hu and Chua, WWW 2017"
     exportable: ClassVar[bool] = False
     most_graded: ClassVar[int] = 2000
+    usual_epochs: ClassVar[int] = 16
 
     factors: int = Field(64, ge=1, le=2048, description="Dimensions of the product branch.")
     widths: Widths = Field((64, 32, 16, 8), min_length=2, description="The perceptron's input, then its layers.")
@@ -31,7 +32,7 @@ class NCF(NetworkTrainer):
     learning_rate: LearningRate = 0.007
     batch_size: BatchSize = 4096
     min_steps: MinSteps = 20
-    epochs: Epochs = 16
+    epochs: Epochs | None = open_epochs(usual_epochs)
     validate_every: ValidateEvery = 2
     patience: Patience = 3
 

@@ -34,7 +34,7 @@ def train_epochs(
     maximise: str = "ndcg",
     warm_up: int = 0,
 ) -> Trained[_Snapshot]:
-    """Train until `settings.epochs`, or until the validation metric `maximise` has stopped rising.
+    """Train for `settings.most_epochs`, or until the validation metric `maximise` has stopped rising.
 
     `run_epoch` takes the steps of one epoch and yields the detached losses of each, by name. `snapshot` copies what is
     to be kept (as a rule a `Scorer`) out of the network, and `validate` measures such a copy. Without `validate` the
@@ -43,11 +43,11 @@ def train_epochs(
     history: list[dict[str, Any]] = []
     kept: tuple[_Snapshot, int] | None = None
     best_value, since_best = -math.inf, 0
-    for epoch in track(range(1, settings.epochs + 1), f"Training {settings.name}"):
+    most = settings.most_epochs(validated=validate is not None)
+    for epoch in track(range(1, most + 1), f"Training {settings.name}"):
         row: dict[str, Any] = {"epoch": epoch, **_mean_losses(run_epoch(), settings, epoch)}
         history.append(row)
-        last = epoch == settings.epochs
-        if validate is None or not (last or epoch % settings.validate_every == 0):
+        if validate is None or not (epoch == most or epoch % settings.validate_every == 0):
             continue
         candidate = snapshot()
         row.update(validate(candidate))

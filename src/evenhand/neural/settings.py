@@ -1,6 +1,6 @@
 """The settings that every neural method has. A method redeclares those whose default it changes."""
 
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
@@ -21,9 +21,20 @@ ValidateEvery = Annotated[int, Field(ge=1, description="Epochs from one validati
 BatchSize = Annotated[int, Field(ge=1, le=2**24, description="Training examples in a step.")]
 LearningRate = Annotated[float, Field(gt=0, le=10, description="Step size of the optimiser.")]
 
+_LONGER = 3
+"""With validation data, training may take this many times the usual epochs: other data can need more."""
+
+
+def open_epochs(usual: int) -> Any:
+    """The field of a method's `epochs`, which says what its `usual_epochs` are."""
+    meaning = f"Passes over the data; with validation data, the most. If open: {usual}, or at most {_LONGER * usual}."
+    return Field(None, description=meaning)
+
 
 class NeuralSettings(Method):
-    epochs: Epochs = 100
+    usual_epochs: ClassVar[int] = 100
+
+    epochs: Epochs | None = open_epochs(usual_epochs)
     patience: Patience = 10
     validate_every: ValidateEvery = 1
     batch_size: BatchSize = 1024
@@ -31,3 +42,6 @@ class NeuralSettings(Method):
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="cpu, cuda, cuda:N, or auto: CUDA where there is one."
     )
+
+    def most_epochs(self, *, validated: bool) -> int:
+        return self.epochs or self.usual_epochs * (_LONGER if validated else 1)

@@ -85,7 +85,7 @@ def _contents(value: object) -> object:
             with value.expanduser().open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         case Method() if type(value).__module__.startswith("evenhand."):
-            return [value.name, dict(value), sorted(value.model_fields_set)]
+            return [value.name, dict(value)]
         case Model():
             with tempfile.TemporaryDirectory() as folder:
                 value.save(Path(folder, "model"))

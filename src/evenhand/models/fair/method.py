@@ -73,16 +73,12 @@ class FAiR(FAiRSettings, Trainer):
 
     def learn_filters(self, data: Dataset, valid: csr_array | None, vectors: tuple[Floats, Floats]) -> Model:
         """`learn` from input embeddings in the codes of `data`."""
-        method = self
-        if valid is None and self.ramp_epochs and "epochs" not in self.model_fields_set:
-            # About where validation data tends to stop.
-            method = self.with_settings(epochs=round(0.6 * self.ramp_epochs))
-        with torch_session(method) as device:
+        with torch_session(self) as device:
             from evenhand.models.fair.game import Game
 
-            game = Game(method, data, Inputs.of(method, data, *vectors), device)
-            selection = None if valid is None else Selection(method, data, valid, FactorScorer(*vectors))
+            game = Game(self, data, Inputs.of(self, data, *vectors), device)
+            selection = None if valid is None else Selection(self, data, valid, FactorScorer(*vectors))
             # Before a third of the ramp the groups are still plain to see, whatever the lists look like.
-            warm_up = method.ramp_epochs // 3 if method.selection == "balanced" else 0
-            trained = train_epochs(method, game.epoch, game.snapshot, selection, maximise="merit", warm_up=warm_up)
-        return method.with_settings(epochs=trained.epoch).model(data, trained.best, history=trained.history)
+            warm_up = self.ramp_epochs // 3 if self.selection == "balanced" else 0
+            trained = train_epochs(self, game.epoch, game.snapshot, selection, maximise="merit", warm_up=warm_up)
+        return self.with_settings(epochs=trained.epoch).model(data, trained.best, history=trained.history)

@@ -97,7 +97,9 @@ class FAiRSettings(NeuralSettings):
     n_g: int = Field(1, ge=1, le=1000, description="Updates of the filters and the predictor in an iteration.")
     steps_per_epoch: int | None = Field(32, ge=1, description="Iterations in an epoch; none is a pass over the data.")
     ramp_epochs: int = Field(30, ge=0, description="Epochs over which the λs rise from 0 to their full values.")
-    epochs: Epochs = 30
+    epochs: Epochs | None = Field(
+        None, description="With validation data, the most. If open: 30 with it; without, 60% of `ramp_epochs`."
+    )
     patience: Patience = 4
     batch_size: BatchSize = 512
     learning_rate: LearningRate = 2e-3
@@ -107,6 +109,10 @@ class FAiRSettings(NeuralSettings):
     selection: Literal["balanced", "fairness", "accuracy"] = Field(
         "balanced", description="What the kept epoch is best at. The authors' rule is fairness."
     )
+
+    def most_epochs(self, *, validated: bool) -> int:
+        """Without validation data: about where it tends to stop."""
+        return self.epochs or (30 if validated or not self.ramp_epochs else round(0.6 * self.ramp_epochs))
 
     @model_validator(mode="before")
     @classmethod
