@@ -4,10 +4,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, kernel, summing_kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats, aligned_zeros, kernel, summing_kernel
 
 PANEL = 16
 """Items scored together."""
+ABREAST = 2
+"""Panels scored together."""
 UNIT = 32767.0
 """Length of a unit vector in 16 bits. By Cauchy-Schwarz no sum of products then overflows 32 bits."""
 TILE = 8
@@ -34,10 +36,12 @@ class ItemIndex(NamedTuple):
         tile_lengths[:OPENING] = tile_lengths[:1]
         places = np.full(len(factors), len(factors), np.int32)
         places[order] = np.arange(len(order))
-        n_panels, words = -(-len(pool) // PANEL), (factors.shape[1] + 1) // 2
+        n_panels, words = -(-len(pool) // (ABREAST * PANEL)) * ABREAST, (factors.shape[1] + 1) // 2
         scales = np.repeat(tile_lengths, TILE * PANEL)[: len(pool)]
         rounded = in_16_bits(factors, order, scales, n_panels * PANEL).reshape(n_panels, PANEL, words)
-        return cls(pool, order, places, tile_lengths, np.ascontiguousarray(rounded.transpose(0, 2, 1)))
+        panels = aligned_zeros((n_panels, words, PANEL), np.int32)
+        panels[:] = rounded.transpose(0, 2, 1)
+        return cls(pool, order, places, tile_lengths, panels)
 
 
 @summing_kernel
@@ -71,6 +75,7 @@ def in_16_bits(factors: Floats, rows: Codes, lengths: Doubles, height: int) -> A
     halves = np.zeros((height, (factors.shape[1] + 1) // 2 * 2), np.int16)
     for place, row in enumerate(rows):
         scale = UNIT / lengths[place] if lengths[place] > 0 else 0.0
-        for dimension in range(factors.shape[1]):
-            halves[place, dimension] = np.rint(factors[row, dimension] * scale)
+        vector, rounded = factors[row], halves[place]
+        for dimension in range(len(vector)):
+            rounded[dimension] = np.int32(np.rint(vector[dimension] * scale))
     return halves.view(np.int32)

@@ -6,6 +6,8 @@ from evenhand.arrays import Array, Codes, Floats, inner_kernel
 
 EMPTY = np.iinfo(np.int64).min
 _LOW_31 = 0x7FFFFFFF
+_FEW = 200
+"""Up to so many keys, comparing each with all the others, which needs no branch, is quicker than a heap."""
 
 
 @inner_kernel
@@ -39,11 +41,37 @@ def replace_worst(heaps: Array, row: int, size: int, key: int) -> None:
 
 
 @inner_kernel
+def _count_above(keys: Array, key: int) -> int:
+    count = 0
+    for place in range(len(keys)):
+        count += keys[place] > key
+    return count
+
+
+@inner_kernel
+def keep_best(keys: Array, heaps: Array, row: int) -> None:
+    """Make that heap hold the best of these keys, which are distinct or `EMPTY`, and no others."""
+    k = heaps.shape[1]
+    heaps[row] = EMPTY
+    for key in keys:
+        if len(keys) <= _FEW:
+            rank = _count_above(keys, key)
+            if rank < k:
+                heaps[row, k - 1 - rank] = key  # Rising order is a heap.
+        elif key > heaps[row, 0]:
+            replace_worst(heaps, row, k, key)
+
+
+@inner_kernel
 def drain(heaps: Array, items: Codes, scores: Floats) -> None:
     """Write each heap out, best first, ending in −1 and minus infinity where it was not full."""
     for row in range(len(heaps)):
+        rising = True
+        for place in range(1, heaps.shape[1]):
+            rising &= heaps[row, place - 1] <= heaps[row, place]
         for last in range(heaps.shape[1] - 1, -1, -1):
-            worst = heaps[row, 0]
+            worst = heaps[row, heaps.shape[1] - 1 - last if rising else 0]
             items[row, last] = -1 if worst == EMPTY else _LOW_31 - (worst & _LOW_31)
             scores[row, last] = score_of(worst)
-            replace_worst(heaps, row, last, heaps[row, last])
+            if not rising:
+                replace_worst(heaps, row, last, heaps[row, last])

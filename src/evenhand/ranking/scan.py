@@ -11,9 +11,9 @@ import numpy as np
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, inner_kernel, kernel
 from evenhand.data.pairs import position
-from evenhand.ranking.dots import OPENING, PANEL, TILE, UNIT, dot, in_16_bits, lengths_of
-from evenhand.ranking.heap import key_of, replace_worst, score_of
-from evenhand.ranking.simd import above_cuts, lowest_bit, write_products, written_above
+from evenhand.ranking.dots import ABREAST, OPENING, PANEL, TILE, UNIT, dot, in_16_bits, lengths_of
+from evenhand.ranking.heap import keep_best, key_of, replace_worst, score_of
+from evenhand.ranking.simd import above_cuts, bit_count, lowest_bit, stripe_maxima, write_products, written_above
 
 _ALL, _NONE = -(2**31), 2**31 - 1
 _DENORMAL = 1e-44
@@ -46,21 +46,26 @@ def _admit(mask: int, rows: Any, panel: int, job: Any) -> None:
 @inner_kernel
 def _kth_floor(table: Array, row: int, k: int, maxima: Array) -> int:
     """A value that k entries of the row reach, and not many more: about the k-th largest of its stripes' maxima."""
-    for place in range(len(maxima)):
-        maxima[place] = _ALL
-    for start in range(0, table.shape[1], len(maxima)):
-        stripe = table[row, start : start + len(maxima)]
-        for place in range(len(stripe)):
-            maxima[place] = max(maxima[place], stripe[place])
+    panels = maxima.shape[1] // PANEL
+    for first in range(0, panels, 4):
+        stripe_maxima(table, row, first, panels, maxima)
     low, high = _ALL, _NONE
     while low + 1 < high:
-        middle, reached = np.int32((low + high) >> 1), 0
-        for place in range(len(maxima)):
-            reached += maxima[place] >= middle
-        low, high = (int(middle), high) if reached >= k else (low, int(middle))
+        middle, reached = (low + high) >> 1, 0
+        for first in range(0, panels, 4):
+            reached += bit_count(written_above(maxima, 0, first, middle - 1))
+        low, high = (middle, high) if reached >= k else (low, middle)
         if k <= reached <= k + k // 16:
             break
     return low
+
+
+@kernel
+def _aligned(height: int, width: int) -> Array:
+    """As `aligned_zeros`, but not cleared."""
+    memory = np.empty(height * width + PANEL, np.int32)
+    start = -np.int64(memory.ctypes.data) % (4 * PANEL) // 4
+    return memory[start : start + height * width].reshape(height, width)
 
 
 @kernel
@@ -70,20 +75,20 @@ def _open(rows: Array, rounded: Array, lengths: Doubles, index: Any, slack: floa
     places, longest, panels = index
     n_panels, k = min(len(panels), OPENING * TILE), heaps.shape[1]
     n_items = min(len(order), n_panels * PANEL)
-    table = np.empty((4, (n_panels + 3) // 4 * 4 * PANEL), np.int32)
-    maxima, passed = np.empty(min((k // 16 + 1) * 64, table.shape[1]), np.int32), np.empty(n_items, np.int64)
+    table = _aligned(4, (n_items // (4 * PANEL) + 1) * 4 * PANEL)
+    maxima, passed = _aligned(1, min((k // 16 + 1) * 64, table.shape[1])), np.empty(n_items, np.int64)
     for n, row in enumerate(rows):
         if n % 4 == 0:
             last = len(rows) - 1
             four = row, rows[min(n + 1, last)], rows[min(n + 2, last)], rows[min(n + 3, last)]
-            for panel in range(n_panels):
+            for panel in range(0, n_panels, ABREAST):
                 write_products(rounded, four, panels, panel, table)
         user, n_passed = users[row], 0
-        for place in range(n_items, table.shape[1]):
-            table[n % 4, place] = _ALL
-        for pair in range(seen_indptr[user], seen_indptr[user + 1]):
-            if places[seen_items[pair]] < n_items:
-                table[n % 4, places[seen_items[pair]]] = _ALL
+        products, past = table[n % 4], table[n % 4, n_items:]
+        for place in range(len(past)):
+            past[place] = _ALL
+        for item in seen_items[seen_indptr[user] : seen_indptr[user + 1]]:
+            products[np.uint32(min(places[np.uint32(item)], n_items))] = _ALL  # A spare column saves a branch.
         margin = 2 * slack + _DENORMAL / (lengths[row] * longest) * UNIT**2
         cut = int(max(_kth_floor(table, n % 4, k, maxima) - margin, _ALL))
         for panel in range(0, n_panels, 4):
@@ -93,9 +98,7 @@ def _open(rows: Array, rounded: Array, lengths: Doubles, index: Any, slack: floa
                 mask, n_passed = mask & (mask - 1), n_passed + 1
         for place in range(n_passed):
             passed[place] = key_of(dot(user_factors, user, item_factors, passed[place]), passed[place])
-        for place in range(n_passed):
-            if passed[place] > heaps[row, 0]:
-                replace_worst(heaps, row, k, passed[place])
+        keep_best(passed[:n_passed], heaps, row)
 
 
 @kernel
@@ -143,15 +146,16 @@ def scan(
         n = 0
         while n < n_active:
             together = 4 if n + 4 <= n_active else 1
-            for panel in range(first, last):
+            for panel in range(first, last, ABREAST):
                 if together == 4:
                     rows = active[n], active[n + 1], active[n + 2], active[n + 3]
-                    mask = above_cuts(rounded, rows, panels, panel, (cuts[n], cuts[n + 1], cuts[n + 2], cuts[n + 3]))
+                    masks = above_cuts(rounded, rows, panels, panel, (cuts[n], cuts[n + 1], cuts[n + 2], cuts[n + 3]))
                 else:
                     rows = active[n], active[n], active[n], active[n]
-                    mask = above_cuts(rounded, (active[n],), panels, panel, (cuts[n],))
-                if mask != 0:
-                    _admit(mask, rows, panel, job)
+                    masks = above_cuts(rounded, (active[n],), panels, panel, (cuts[n],))
+                if masks[0] | masks[1] != 0:
+                    _admit(masks[0], rows, panel, job)
+                    _admit(masks[1], rows, panel + 1, job)
                     for place in range(n, n + together):
                         cuts[place] = _cut(heaps[active[place], 0], lengths[active[place]] * tile_length, slack)
             n += together

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from evenhand.ranking.dots import PANEL
+from evenhand.ranking.dots import ABREAST, PANEL
 
 _WORD = ir.IntType(32)
 _SUMS = ir.VectorType(_WORD, PANEL)
@@ -35,22 +35,28 @@ def _pair_products(builder: Any, left: Any, right: Any) -> Any:
     )
 
 
-def _products(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """For each of `rows`, that user's product with each item of `panels[panel]`: the first four arguments.
+def _products(context: Any, builder: Any, signature: Any, arguments: Any) -> list[list[Any]]:
+    """[panel][row]: the product of each user of `rows` with each item of the `ABREAST` panels from `panel` on.
 
-    `users` is [user, word] and `panels` is [panel, word, item], both C-ordered int32; `rows` is up to four int64.
+    Those are the first four arguments. `users` is [user, word] and `panels` is [panel, word, item], both C-ordered
+    int32; `rows` is up to four int64.
     """
     users, panels = (context.make_array(signature.args[n])(context, builder, arguments[n]) for n in (0, 2))
     words = builder.extract_value(users.shape, 1)
     starts = [builder.gep(users.data, [builder.mul(row, words)]) for row in cgutils.unpack_tuple(builder, arguments[1])]
-    items = builder.gep(builder.bitcast(panels.data, _SUMS.as_pointer()), [builder.mul(arguments[3], words)])
-    sums = [cgutils.alloca_once_value(builder, ir.Constant(_SUMS, None)) for _ in starts]
-    with cgutils.for_range(builder, words) as loop:
-        item_words = builder.load(builder.gep(items, [loop.index]), align=4)
-        for start, total in zip(starts, sums, strict=True):
-            user_word = _repeated(builder, builder.load(builder.gep(start, [loop.index])))
-            builder.store(builder.add(builder.load(total), _pair_products(builder, user_word, item_words)), total)
-    return [builder.load(total) for total in sums]
+    first = builder.bitcast(panels.data, _SUMS.as_pointer())
+    items = [builder.gep(first, [builder.mul(builder.add(arguments[3], words.type(n)), words)]) for n in range(ABREAST)]
+    sums = [[cgutils.alloca_once_value(builder, ir.Constant(_SUMS, None)) for _ in starts] for _ in items]
+    # Eight sums at once keep both multipliers busy, but only AVX-512 has the registers for them.
+    together = ABREAST if "+avx512bw" in context.codegen().magic_tuple()[2] or len(starts) == 1 else 1
+    for group in range(0, ABREAST, together):
+        with cgutils.for_range(builder, words) as loop:
+            user_words = [_repeated(builder, builder.load(builder.gep(start, [loop.index]))) for start in starts]
+            for n in range(group, group + together):
+                item_words = builder.load(builder.gep(items[n], [loop.index]), align=4)
+                for word, total in zip(user_words, sums[n], strict=True):
+                    builder.store(builder.add(builder.load(total), _pair_products(builder, word, item_words)), total)
+    return [[builder.load(total) for total in of_panel] for of_panel in sums]
 
 
 def _above(builder: Any, vectors: list[Any], cuts: list[Any]) -> Any:
@@ -70,23 +76,24 @@ def _panel_at(context: Any, builder: Any, table_type: Any, table: Any, row: Any,
 
 @intrinsic  # type: ignore[untyped-decorator]
 def above_cuts(_context: Any, users: Any, rows: Any, panels: Any, panel: Any, cuts: Any) -> Any:
-    """Bit PANEL × r + j is set where users[rows[r]] · (item j of panels[panel]) exceeds cuts[r]."""
+    """A mask for each panel: bit PANEL × r + j is set where users[rows[r]] · (its item j) exceeds cuts[r]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        products = _products(context, builder, signature, arguments)
-        return _above(builder, products, cgutils.unpack_tuple(builder, arguments[4]))
+        products, cuts = _products(context, builder, signature, arguments), cgutils.unpack_tuple(builder, arguments[4])
+        return context.make_tuple(builder, signature.return_type, [_above(builder, some, cuts) for some in products])
 
-    return types.int64(users, rows, panels, types.int64, cuts), generate
+    return types.UniTuple(types.int64, ABREAST)(users, rows, panels, types.int64, cuts), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def write_products(_context: Any, users: Any, rows: Any, panels: Any, panel: Any, table: Any) -> Any:
-    """Set table[r, PANEL × panel + j], in C-ordered int32, to users[rows[r]] · (item j of panels[panel])."""
+    """Set table[r, PANEL × p + j], in C-ordered int32, to users[rows[r]] · (item j of panels[p]) for each panel."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        for row, products in enumerate(_products(context, builder, signature, arguments)):
-            place = _panel_at(context, builder, signature.args[4], arguments[4], ir.IntType(64)(row), arguments[3])
-            builder.store(products, place, align=4)
+        for n, of_panel in enumerate(_products(context, builder, signature, arguments)):
+            for row, products in enumerate(of_panel):
+                first = _panel_at(context, builder, signature.args[4], arguments[4], ir.IntType(64)(row), arguments[3])
+                builder.store(products, builder.gep(first, [_WORD(n)]), align=4)
         return context.get_dummy_value()
 
     return types.void(users, rows, panels, types.int64, table), generate
@@ -102,6 +109,32 @@ def written_above(_context: Any, table: Any, row: Any, panel: Any, cut: Any) -> 
         return _above(builder, vectors, [arguments[3]] * 4)
 
     return types.int64(table, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def stripe_maxima(_context: Any, table: Any, row: Any, first: Any, step: Any, maxima: Any) -> Any:
+    """Set four panels of `maxima[0]`, from panel `first`, to the largest of those of table[row] every `step` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, row, first, step, maxima = arguments
+        columns = builder.extract_value(context.make_array(signature.args[0])(context, builder, table).shape, 1)
+        largest = [cgutils.alloca_once_value(builder, ir.Constant(_SUMS, -(2**31))) for _ in range(4)]
+        with cgutils.for_range_slice(builder, first, builder.sdiv(columns, row.type(PANEL)), step) as (panel, _):
+            start = _panel_at(context, builder, signature.args[0], table, row, panel)
+            for n, kept in enumerate(largest):
+                old, new = builder.load(kept), builder.load(builder.gep(start, [_WORD(n)]), align=4)
+                builder.store(builder.select(builder.icmp_signed(">", new, old), new, old), kept)
+        start = _panel_at(context, builder, signature.args[4], maxima, row.type(0), first)
+        for n, kept in enumerate(largest):
+            builder.store(builder.load(kept), builder.gep(start, [_WORD(n)]), align=4)
+        return context.get_dummy_value()
+
+    return types.void(table, types.int64, types.int64, types.int64, maxima), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def bit_count(_context: Any, mask: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
 
 
 @intrinsic  # type: ignore[untyped-decorator]

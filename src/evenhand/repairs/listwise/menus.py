@@ -15,7 +15,7 @@ from evenhand.arrays import Array, Codes, Floats, inner_kernel
 from evenhand.data.pairs import column_counts, position, row_codes
 from evenhand.progress import track
 from evenhand.ranking.engine import Ranked, Request, top_k
-from evenhand.ranking.heap import EMPTY, drain, key_of, replace_worst, score_of
+from evenhand.ranking.heap import EMPTY, drain, keep_best, key_of, replace_worst, score_of
 from evenhand.ranking.scorers import Scorer, TableScorer
 from evenhand.repairs.listwise.policies import CELLS_AT_ONCE
 from evenhand.threads import one_blas_thread, spans
@@ -35,6 +35,8 @@ class Menu(NamedTuple):
     shared: bool
     seen_indptr: Array
     seen_items: Array
+    keys: Array
+    """Room for a row's keys where the rows are shortlists, which hold nothing seen; otherwise empty."""
 
 
 def offered_items(scorer: Scorer, request: Request) -> Codes:
@@ -78,7 +80,8 @@ def menus(scorer: Scorer, request: Request, providers: Codes, count: int) -> Ite
                     listed, scores = items, scorer.block(users, items)
             bounds = np.arange(len(users) + 1) * scores.shape[1]
         scores, shared = np.ravel(scores).astype(np.float32, copy=False), pairs is None and not few
-        yield rows, Menu(users, bounds.astype(np.int64), listed.ravel(), scores, shared, seen.indptr, seen.indices)
+        rest = shared, seen.indptr, seen.indices, np.empty(bounds[1] if few else 0, np.int64)
+        yield rows, Menu(users, bounds.astype(np.int64), listed.ravel(), scores, *rest)
 
 
 def _listed_pairs(scorer: Scorer, request: Request) -> csr_array | None:
@@ -94,6 +97,21 @@ def best_with_bonus(
     """Write the top k of score + bonus to `items[row]` and `values[row]`, and their scores to `base[item]`."""
     scores = menu.scores[menu.bounds[row] : menu.bounds[row + 1]]
     listed = menu.items if menu.shared else menu.items[menu.bounds[row] : menu.bounds[row + 1]]
+    if len(menu.keys):
+        for place, item in enumerate(listed):
+            menu.keys[place] = EMPTY
+            if item >= 0:
+                menu.keys[place], base[item] = key_of(scores[place] + bonus[providers[item]], item), scores[place]
+        keep_best(menu.keys, heap, 0)
+    else:
+        _sift(menu, row, listed, scores, providers, bonus, heap, base)
+    drain(heap, items[row : row + 1], values[row : row + 1])
+
+
+@inner_kernel
+def _sift(
+    menu: Any, row: int, listed: Codes, scores: Floats, providers: Codes, bonus: Floats, heap: Array, base: Floats
+) -> None:
     heap[:], worst = EMPTY, np.float32(-np.inf)
     one_each = menu.shared and len(bonus) == len(listed)
     indptr, seen, user = menu.seen_indptr, menu.seen_items, menu.users[row]
@@ -109,7 +127,6 @@ def best_with_bonus(
                 if key > heap[0, 0] and position(indptr, seen, user, item) < 0:
                     replace_worst(heap, 0, heap.shape[1], key)
                     worst, base[item] = np.float32(score_of(heap[0, 0])), scores[place]
-    drain(heap, items[row : row + 1], values[row : row + 1])
 
 
 @inner_kernel
