@@ -1,9 +1,9 @@
 """What a repair is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from scipy.sparse import csr_array
 
@@ -14,6 +14,8 @@ from evenhand.models.model import Model
 from evenhand.ranking.engine import Policy, Ranked, Request
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.storage import stored
+
+_Work = TypeVar("_Work")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,13 @@ class Scene:
     """Whether the settings and strength were found on an earlier base model."""
     seen: csr_array | None = None
     """What the lists will leave out, where that is more than the training pairs. It must hold those."""
-    scratch: dict[Any, Any] = field(default_factory=dict, init=False)
-    """Work that a repair's `tuned` leaves for its `dial`."""
+    _made: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    def shared(self, make: Callable[..., _Work], *arguments: Hashable) -> _Work:
+        """`make(self, *arguments)`, made once: work that a repair's `tuned` leaves for its `dial`."""
+        if (make, arguments) not in self._made:
+            self._made[make, arguments] = make(self, *arguments)
+        return cast(_Work, self._made[make, arguments])
 
     @property
     def data(self) -> Dataset:

@@ -16,7 +16,7 @@ from evenhand.ranking.scorers import FactorScorer
 from evenhand.repairs.balance.levels import item_moments
 from evenhand.repairs.balance.prices import JITTER, Audience, UserRule, sample_size
 from evenhand.repairs.balance.shortlists import Shortlists, best_users
-from evenhand.repairs.balance.targets import Floors, Targets
+from evenhand.repairs.balance.targets import Floors, Standing, Targets
 from evenhand.repairs.scene import Outcome, Scene
 
 TARGET_STRENGTH = 0.25
@@ -52,23 +52,24 @@ class CatalogueSolver:
         self.audience = Audience(scene, len(data.users) if targets else sample_size(len(data.items), scene.k), seed)
         self._targets, self._pool, self._request = targets, scene.request.items, self.audience.request
         self._inside = np.isin(np.arange(len(data.items)), self._pool)
-        self.base_slots = self._slots_of(self.audience.lists)
-        self._mean_slots = max(self.base_slots.sum(), 1) / len(self._pool)
+        self._base_slots = self._slots_of(self.audience.lists)
+        self._mean_slots = max(self._base_slots.sum(), 1) / len(self._pool)
         self._describe_items()
         self._shortlists = Shortlists(self.audience.base.shape, min(scene.k, len(self._pool)))
         self._start(Form())
-        self.floors = Floors(targets, scene, self.base_slots, self._spreads)
-        self.slots, self.met = self.base_slots, True
+        self.floors = Floors(targets, scene, self._base_slots, self._spreads)
+        self.reached = {0.0: Standing(True, self.floors.describe(self._base_slots))}
+        """By strength, where the last solution stood."""
 
     def solve(self, form: Form, strength: float) -> Outcome:
         spread = self._shape(form, strength)
         for round_ in range(_MOST_ROUNDS):
             expected = self._sweeps(spread, only_up=round_ > 1)
             lists = self._rank()
-            self.slots = self._slots_of(lists)
-            self.met = self.floors.met(self.slots)
-            missed = np.abs(self.slots - expected).sum() / 2 > _SETTLED * self.slots.sum()
-            if self.met and round_ >= (4 if missed else 0):
+            slots = self._slots_of(lists)
+            self.reached[strength] = Standing(self.floors.met(slots), self.floors.describe(slots))
+            missed = np.abs(slots - expected).sum() / 2 > _SETTLED * slots.sum()
+            if self.reached[strength].met and round_ >= (4 if missed else 0):
                 break
             self._add(lists)
         base = self.audience.scene.model.scorer
@@ -86,7 +87,7 @@ class CatalogueSolver:
         return self._correction + self._spreading + self.floors.price
 
     def _describe_items(self) -> None:
-        counts, slots = self.audience.scene.data.item_counts, self.base_slots + 1e-9
+        counts, slots = self.audience.scene.data.item_counts, self._base_slots + 1e-9
         mean, deviation = item_moments(self.audience.normalised, np.arange(len(counts), dtype=np.int32))
         logs = np.log(deviation + 0.01 * np.average(deviation, weights=slots) + 1e-9)
         self._log_deviation = logs - np.average(logs, weights=slots)
@@ -164,7 +165,7 @@ class CatalogueSolver:
 
     def _sweeps(self, spread: float, *, only_up: bool = False) -> Doubles:
         """Move every price towards what the item's exposure earns it; give the slots where that ends."""
-        start = self._evenness(self.base_slots)
+        start = self._evenness(self._base_slots)
         wanted = start + spread * max(_MOST_EVENNESS * min(1, self._mean_slots) - start, 0)
         knee, decay = np.interp(spread, _SPREADS, _KNEES), np.interp(spread, _SPREADS, _DECAYS)
         if not spread:

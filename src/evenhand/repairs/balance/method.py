@@ -65,18 +65,18 @@ class Balance(Repair):
         assert model.repair is not None
         if self.strength is None and model.repair.strength < TARGET_STRENGTH:
             raise InputError(self._shortfall(scene, model, valid))
-        if model.repair.strength >= TARGET_STRENGTH and not scene.scratch["met", model.repair.strength]:
-            cost = f", at a loss of {model.repair.curve[-1].loss:.1%}" if model.repair.curve else ""
-            raise InputError(
-                f"These targets cannot be met. At best, {scene.scratch['at', model.repair.strength]}{cost}."
-            )
+        if model.repair.strength >= TARGET_STRENGTH and len(scene.request.items) > 1:
+            met, words = self._solver(scene).reached[model.repair.strength]
+            if not met:
+                cost = f", at a loss of {model.repair.curve[-1].loss:.1%}" if model.repair.curve else ""
+                raise InputError(f"These targets cannot be met. At best, {words}{cost}.")
         return model
 
     def tuned(self, scene: Scene, judge: Judge | None) -> Self:
         if judge is None or not judge.base_ndcg.any() or self.strength == 0:
             return self
         if scene.cold:
-            odds = self.odds or self._new_item_solver(judge.scene).fit_odds(judge.grader.shard.test)
+            odds = self.odds or judge.scene.shared(NewItemSolver, self.seed).fit_odds(judge.grader.shard.test)
             return self.with_settings(odds=odds)
         open_settings = [field.name for field in fields(Form) if getattr(self, field.name) is None]
         if not open_settings:
@@ -91,20 +91,15 @@ class Balance(Repair):
         if len(scene.request.items) < 2:
             return lambda _: Outcome(base)
         if scene.cold:
-            new_items = self._new_item_solver(scene)
+            new_items = scene.shared(NewItemSolver, self.seed)
             return lambda strength: new_items.solve(self.odds or UNFITTED_ODDS, strength)
         solver = self._solver(scene)
 
         def at(strength: float) -> Outcome:
             outcome = solver.solve(self._form, strength)
-            scene.scratch["met", strength], scene.scratch["at", strength] = (
-                solver.met,
-                solver.floors.describe(solver.slots),
-            )
-            if not solver.met and (scene.refit or scene.growth is not None):
-                logging.getLogger("evenhand").warning(
-                    f"The targets are no longer met: {scene.scratch['at', strength]}."
-                )
+            met, words = solver.reached[strength]
+            if not met and (scene.refit or scene.growth is not None):
+                logging.getLogger("evenhand").warning(f"The targets are no longer met: {words}.")
             return outcome
 
         return at
@@ -118,18 +113,7 @@ class Balance(Repair):
         return Form(**{name: value for name, value in given.items() if value is not None})
 
     def _solver(self, scene: Scene) -> CatalogueSolver:
-        key = "catalogue", self._targets, self.seed
-        if key not in scene.scratch:
-            scene.scratch[key] = CatalogueSolver(scene, self._targets, self.seed)
-        solver: CatalogueSolver = scene.scratch[key]
-        return solver
-
-    def _new_item_solver(self, scene: Scene) -> NewItemSolver:
-        key = "new items", self.seed
-        if key not in scene.scratch:
-            scene.scratch[key] = NewItemSolver(scene, self.seed)
-        solver: NewItemSolver = scene.scratch[key]
-        return solver
+        return scene.shared(CatalogueSolver, self._targets, self.seed)
 
     def _shortfall(self, scene: Scene, model: Model, valid: csr_array | None) -> str:
         """How far the budget goes towards the targets, and what all the way would cost."""
@@ -139,9 +123,9 @@ class Balance(Repair):
         method: Balance = model.recipe.build()
         judge = Judge.of(scene, valid, sample_seed=self.seed)
         full = judge.trial(TARGET_STRENGTH, method.dial(judge.scene)(TARGET_STRENGTH), worst_served(judge))
-        solver = self._solver(judge.scene)
-        within = scene.scratch.get(("at", record.strength)) or solver.floors.describe(solver.base_slots)
-        verdict = "Meeting them" if solver.met else f"At best, {solver.floors.describe(solver.slots)}, which"
+        within = self._solver(scene).reached[record.strength].words
+        met, at_best = self._solver(judge.scene).reached[TARGET_STRENGTH]
+        verdict = "Meeting them" if met else f"At best, {at_best}, which"
         return (
             f"These targets cannot be met within a loss of {record.max_loss:.1%}. Within it, {within}. {verdict} "
             f"loses {full.loss:.1%} on validation data, or {full.bound:.1%} with the safety margin."

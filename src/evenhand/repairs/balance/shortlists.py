@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats, inner_kernel, kernel
 from evenhand.data.pairs import column_counts, no_pairs, pair_matrix, row_codes, union
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
@@ -85,24 +85,37 @@ class _Turned(Scorer):
 def _choose(indptr: Array, items: Array, scores: Floats, price: Floats, chosen: Array) -> None:
     """Bring each row of `chosen` to the user's best pairs. Little changes between sweeps, so it starts from there."""
     k = chosen.shape[1]
-    values = np.empty(k, np.float32)
+    held, room = np.empty(k, np.float32), np.empty(np.diff(indptr).max(), np.float32)
     for user in range(len(chosen)):
-        if indptr[user + 1] - indptr[user] <= k:
-            continue
-        worst = 0
-        for place in range(k):
-            values[place] = scores[chosen[user, place]] + price[items[chosen[user, place]]]
-            worst = place if values[place] < values[worst] else worst
-        for pair in range(indptr[user], indptr[user + 1]):
-            value = scores[pair] + price[items[pair]]
-            if value > values[worst]:
-                held = False
-                for place in range(k):
-                    held |= chosen[user, place] == pair
-                if not held:
-                    values[worst], chosen[user, worst] = value, pair
-                    for place in range(k):
-                        worst = place if values[place] < values[worst] else worst
+        first, end = indptr[user], indptr[user + 1]
+        if end - first > k:
+            _improve(items[first:end], scores[first:end], price, first, chosen[user], held, room[: end - first])
+
+
+@inner_kernel
+def _improve(
+    items: Array, scores: Floats, price: Floats, first: int, chosen: Array, held: Floats, values: Floats
+) -> None:
+    """Branches here are hard to foresee, so there is one only for a pair that enters."""
+    for n in range(len(values)):
+        values[n] = scores[n] + price[np.uint32(items[n])]
+    for place in range(len(held)):
+        own = np.uint32(chosen[place] - first)
+        held[place], values[own] = values[own], -np.inf
+    worst = _lowest(held, np.uint32(0))
+    for n in range(len(values)):
+        if values[n] > held[worst]:
+            held[worst], chosen[worst] = values[n], first + n
+            worst = _lowest(held, worst)
+
+
+@inner_kernel
+def _lowest(values: Floats, on_a_tie: np.uint32) -> np.uint32:
+    lowest, where = values[on_a_tie], np.int64(on_a_tie)
+    for place in range(len(values)):
+        where = np.int64(place) if values[place] < lowest else where
+        lowest = min(lowest, values[place])
+    return np.uint32(where)
 
 
 @kernel
@@ -110,7 +123,7 @@ def _sums(indptr: Array, items: Array, chosen: Array, worth: Floats, n_items: in
     slots, total = np.zeros(n_items), np.zeros(n_items)
     for user in range(len(chosen)):
         for place in range(min(chosen.shape[1], indptr[user + 1] - indptr[user])):
-            pair = chosen[user, place]
-            slots[items[pair]] += 1
-            total[items[pair]] += worth[pair]
+            pair = np.uint32(chosen[user, place])
+            slots[np.uint32(items[pair])] += 1
+            total[np.uint32(items[pair])] += worth[pair]
     return slots, total

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array, eye_array, hstack
@@ -23,6 +24,11 @@ class Targets:
 
     def __bool__(self) -> bool:
         return any(value is not None for value in vars(self).values())
+
+
+class Standing(NamedTuple):
+    met: bool
+    words: str
 
 
 @dataclass(frozen=True, eq=False)
