@@ -63,3 +63,12 @@ def test_a_table_of_some_items_leaves_the_others_as_they_were():
     later = pl.DataFrame({"item": [2], "Tags": ["c|d"]})
     for changed in (data.described(items=later), Growth.of(data, items=later).after):
         assert changed.item_table.rows() == [("a|b", 5), ("c|d", 5), ("c", 5)]
+
+
+def test_new_items_are_audited_by_a_table_of_them_alone():
+    new = pl.DataFrame({"item": [8, 9], "brand": ["a", "b"]})
+    lists = pl.DataFrame({"user": 1, "item": [8, 9], "rank": [1, 2]})
+    options = {"train": PAIRS, "test": lists[:1], "pool": new, "item_group": "brand"}
+    assert [group.facts["hits"] for group in eh.audit(lists, items=new, **options).item_groups] == [1, 0]
+    with pytest.raises(eh.InputError, match="same ids"):
+        eh.audit(lists, items=new.with_columns(pl.col("item") + 10), **options)

@@ -7,6 +7,9 @@ import pytest
 
 import evenhand as eh
 from evenhand.report import audit_page, inline, run_page
+from evenhand.report.compare import compare_page
+from evenhand.report.fair import fair_page
+from evenhand.report.new_items import new_items_page
 from evenhand.report.simulation import simulation_page
 
 pytestmark = pytest.mark.system
@@ -45,6 +48,26 @@ def pages(market, repaired, on_new_items, awkwardly_named):
     }
 
 
+@pytest.fixture(scope="module")
+def studies(market, parts, awkward, tmp_path_factory):
+    """The pages of `compare` and of both reproductions, with every part, on small data."""
+    data = tmp_path_factory.mktemp("data")
+    for name in ("amazon-grocery", "citeulike-a"):
+        (data / name).mkdir()
+        market.interactions.write_parquet(data / name / "interactions.parquet")
+    market.items.select("item", tag="category").write_parquet(data / "citeulike-a" / "item_tags.parquet")
+    repairs = ["head-penalty", "magnitude", eh.XQuAD(variant="binary"), eh.XQuAD(variant="smooth")]
+    failing = eh.CFC(attributes=[awkward], reveal=["<i>"])
+    compared = eh.compare(parts, models=["popular", "als", failing], repairs=repairs, seeds=2, strengths=[0.5, 1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("evenhand.studies.fair.parts.LAMBDAS", (0.1, 10))
+        quick = {"runs": 2, "methods": ["als", "fair", "dpp"], "settings": {"epochs": 2, "steps_per_epoch": 1}}
+        fair = eh.reproduce_fair(data / "out", data, datasets=["amazon-grocery"], **quick)
+    assert not fair.failures
+    new_items = eh.reproduce_new_items(data, datasets=["citeulike-a"], models=["content-knn"])
+    return {"compare": compare_page(compared), "fair": fair_page(fair), "new-items": new_items_page(new_items)}
+
+
 @pytest.fixture
 def opened(browser, tmp_path):
     """Opens a page, and checks afterwards that it logged nothing and asked for nothing but itself."""
@@ -67,7 +90,16 @@ def opened(browser, tmp_path):
 @pytest.mark.parametrize("screen", [LAPTOP, PHONE], ids=["laptop", "phone"])
 @pytest.mark.parametrize("name", ["run", "audit", "new-items", "awkward", "simulation"])
 def test_a_page_fits_the_screen_with_legible_charts(opened, pages, name, screen):
-    tab = opened(pages[name], screen)
+    assert_legible(opened(pages[name], screen), screen)
+
+
+@pytest.mark.parametrize("screen", [LAPTOP, PHONE], ids=["laptop", "phone"])
+@pytest.mark.parametrize("name", ["compare", "fair", "new-items"])
+def test_a_studys_page_fits_the_screen_with_legible_charts(opened, studies, name, screen):
+    assert_legible(opened(studies[name], screen), screen)
+
+
+def assert_legible(tab, screen):
     assert tab.evaluate("document.documentElement.scrollWidth") <= screen["width"]
     assert tab.evaluate(ESCAPED_TEXT) == tab.evaluate(CROWDED_TICKS) == []
     heights = tab.locator("svg text").evaluate_all("all => all.map(text => text.getBoundingClientRect().height)")

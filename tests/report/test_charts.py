@@ -9,7 +9,7 @@ from evenhand.auditing.intervals import Estimate
 from evenhand.report.axes import Scale
 from evenhand.report.charts import PALETTE, Axis, Bars, Rule, Series, bars, plot, split_bars
 from evenhand.report.markup import number
-from evenhand.report.page import Card, Section, cards, command, facts, inline, notes, page, table
+from evenhand.report.page import Card, Section, cards, facts, inline, notes, page, table
 
 UNIT = Axis(low=0, high=1)
 values = st.lists(st.none() | st.floats(-1e9, 1e9) | st.sampled_from([np.nan, np.inf]), max_size=6)
@@ -90,7 +90,6 @@ def test_every_string_stays_text(read, awkward):
             cards([Card(name, name, name, "good", [(name, name)], name)] * 3),
             facts({name: name}, title=name),
             notes([name]),
-            command(name),
         ]
         return read(page(name, [Section(name, blocks)] * 3, subtitle=name))
 

@@ -57,7 +57,7 @@ def update(
     files: Files,
     model: options.StoredModel,
     out: options.OutModel,
-    interactions: Annotated[Path | None, Option(help="Later interactions.")] = None,
+    interactions: Annotated[Path | None, Option(help="Later interactions, or the whole log.")] = None,
     users: options.Users = None,
     items: options.Items = None,
     user_factors: Annotated[Path | None, Option(help="Later users' factors, for an imported model.")] = None,

@@ -122,7 +122,7 @@ def show_run(run: "Run", out: Path) -> None:
     print(f"\n{' + '.join(run.model.methods)} at strength {run.record.strength:.2f}{budget}.{cost}")
     print(f"Open {out / 'report.html'}; ship {out / 'model'}.")
     if run.model is run.audited_model:
-        print("It has seen the training part alone: first give it the rest, with `evenhand update --interactions`.")
+        print("It has seen the training part alone: first give it the whole log, with `evenhand update`.")
 
 
 def gate(audit: "Audit") -> None:

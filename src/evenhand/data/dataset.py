@@ -12,6 +12,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Floats
+from evenhand.data.alignment import id_column, overlaid
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, column_counts, pair_matrix, positions, union
@@ -65,7 +66,8 @@ class Dataset:
             _log.warning(f"{len(pairs) - data.train.nnz:,} training rows repeat a pair; each pair counts once.")
         if "rating" in pairs.columns:
             data = replace(data, ratings=code_pairs(pairs, user_ids, item_ids, "rating").data)
-        data = data.described(users=user_table, items=item_table, user_group=user_group, item_group=item_group)
+        data = data._with_tables(user_table, item_table, user_group, item_group)
+        data._require_labels(more_users, more_items)
         if not content:
             return data
         if data.item_table is None:
@@ -84,23 +86,32 @@ class Dataset:
         """The same data with more side rows or columns, or other groups. What is not given stays."""
         if users is None and items is None and user_group is None and item_group is None:
             return self
-        data = replace(
+        data = self._with_tables(users, items, user_group, item_group)
+        data._require_labels()
+        return data
+
+    def _with_tables(
+        self, users: Source | None, items: Source | None, user_group: str | None, item_group: str | None
+    ) -> Self:
+        return replace(
             self,
             user_table=_with_table(self.user_table, users, self.users, "user"),
             item_table=_with_table(self.item_table, items, self.items, "item"),
             user_group=user_group or self.user_group,
             item_group=item_group or self.item_group,
         )
-        for side, groups, counts in (
-            ("user", data.user_groups, data.user_counts),
-            ("item", data.item_groups, data.item_counts),
-        ):
-            if counts.any() and not counts[groups.labels >= 0].any():
+
+    def _require_labels(self, more_users: Sequence[pl.Series] = (), more_items: Sequence[pl.Series] = ()) -> None:
+        """Refuse a group column that labels nobody in use. A table of new items alone labels some of `more_items`."""
+        for side, ids, more in (("user", self.users, more_users), ("item", self.items, more_items)):
+            if (column := getattr(self, f"{side}_group")) is None:
+                continue
+            labelled, trained = getattr(self, f"{side}_groups").labels >= 0, getattr(self, f"{side}_counts") > 0
+            if trained.any() and not labelled[trained].any() and not any(labelled[ids.codes(m)].any() for m in more):
                 raise InputError(
-                    f"No {side} of the training data has a {groups.column!r}. "
+                    f"No {side} of the training data has a {column!r}. "
                     f"Check that the {side}s table uses the same ids, spelled the same way."
                 )
-        return data
 
     def anonymous(self) -> Self:
         """Without the users' columns that no group needs, so that a shipped model does not carry them."""
@@ -195,41 +206,6 @@ def each(sources: Source | Sequence[Source] | None) -> list[Source]:
     if sources is None:
         return []
     return list(sources) if isinstance(sources, list | tuple) else [cast(Source, sources)]
-
-
-def id_column(table: pl.DataFrame | None) -> list[pl.Series]:
-    return [] if table is None else [table.to_series(0)]
-
-
-def aligned(table: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:
-    """A side table with one row for each code, in their order, and without its id column."""
-    if table is None or table.width == 1:
-        return None
-    codes = ids.codes(table.to_series(0))
-    rows = np.full(len(ids), -1, np.int64)
-    rows[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
-    return table.drop(table.columns[0]).select(pl.all().gather(pl.Series(rows).replace(-1, None)))
-
-
-def overlaid(known: pl.DataFrame | None, given: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:
-    """An aligned table with the cells of a side table written over it. Other rows and columns stay."""
-    added = aligned(given, ids)
-    if known is None or added is None or given is None:
-        return added if known is None else known
-    spelling = {name.lower(): name for name in known.columns}
-    added = added.rename(lambda name: spelling.get(name.lower(), name))
-    is_given = np.isin(np.arange(len(ids)), ids.codes(given.to_series(0)))
-    if is_given.all():
-        return known.with_columns(added.get_columns())
-    both = pl.concat([_joined_like(known, added), _joined_like(added, known)], how="diagonal_relaxed")
-    rows = np.arange(len(ids))
-    return both[rows].with_columns(both[added.columns][rows + is_given * len(ids)].get_columns())
-
-
-def _joined_like(table: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
-    """Lists as `a|b` where the other table has that column as text, as a later CSV has beside Parquet."""
-    lists = (column for column in table if column.dtype == pl.List and other.schema.get(column.name) == pl.String)
-    return table.with_columns([column.cast(pl.List(pl.String)).list.join("|") for column in lists])
 
 
 def _with_table(known: pl.DataFrame | None, source: Source | None, ids: Ids, side: str) -> pl.DataFrame | None:

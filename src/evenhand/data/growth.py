@@ -10,7 +10,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Floats, Mask
-from evenhand.data.dataset import Dataset, aligned, id_column, overlaid
+from evenhand.data.alignment import aligned, id_column, overlaid
+from evenhand.data.dataset import Dataset
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, pair_matrix, positions, row_codes, union
 from evenhand.data.sources import Side

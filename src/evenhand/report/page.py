@@ -90,9 +90,5 @@ def notes(lines: Sequence[str]) -> Markup | None:
     return render("notes.html", lines=lines) if lines else None
 
 
-def command(text: str) -> Markup:
-    return Markup("<pre><code>{}</code></pre>").format(text)
-
-
 def _present(blocks: Sequence[Block]) -> list[Markup]:
     return [block if isinstance(block, Markup) else Markup("<p>{}</p>").format(block) for block in blocks if block]

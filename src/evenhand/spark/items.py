@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from evenhand.arrays import Array
-from evenhand.data.dataset import Dataset, aligned, id_column
+from evenhand.data.alignment import aligned, id_column
+from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, no_pairs, pair_matrix
