@@ -19,11 +19,13 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 .venv-demo/ready: pyproject.toml
+	@echo "Installing evenhand, once."
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
 	touch $@
 
 .venv/ready: pyproject.toml
+	@echo "Installing evenhand with PyTorch and the test tools, once. This can take minutes."
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable ".[dev]"
 	touch $@
