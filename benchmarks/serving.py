@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,20 +46,28 @@ def requests(fair: Any, valid: pl.DataFrame) -> None:
     excluded = [valid.filter(user=user) for user in users]
     histories = [data.items.take(row.indices).to_list() for row in rows]
     shortlists = [base.recommend(user, 100) for user in users]
-    taken = microseconds(
-        {
-            "implicit, unrepaired": lambda n: peer.recommend(codes[n], rows[n], K),
-            "`recommend`, repaired": lambda n: fair.recommend(users[n], K),
-            "`recommend`, unrepaired": lambda n: base.recommend(users[n], K),
-            "`recommend` with `exclude`": lambda n: fair.recommend(users[n], K, exclude=excluded[n]),
-            "`recommend` from `history`": lambda n: fair.recommend("visitor", K, history=histories[n]),
-            "`rerank` of 100": lambda n: fair.rerank(shortlists[n], K),
-        }
-    )
-    first = next(iter(taken.values()))
-    print_table(
-        ["One user", "µs", "Of implicit's"], [(name, round(us), f"{us / first:.2f}") for name, us in taken.items()]
-    )
+    offered = [data.items.codes(shortlist["item"]) for shortlist in shortlists]
+    kinds: dict[str, tuple[Callable[[int], Any], Callable[[Any, int], Any]]] = {
+        "A known user": (lambda n: peer.recommend(codes[n], rows[n], K), lambda model, n: model.recommend(users[n], K)),
+        "With `exclude`": (
+            lambda n: peer.recommend(codes[n], rows[n], K, filter_items=data.items.codes(excluded[n]["item"])),
+            lambda model, n: model.recommend(users[n], K, exclude=excluded[n]),
+        ),
+        "From `history`": (
+            lambda n: peer.recommend(0, rows[n], K, recalculate_user=True),
+            lambda model, n: model.recommend("visitor", K, history=histories[n]),
+        ),
+        "`rerank` of 100": (
+            lambda n: peer.recommend(codes[n], rows[n], K, items=offered[n]),
+            lambda model, n: model.rerank(shortlists[n], K),
+        ),
+    }
+    table = []
+    for name, (theirs, ours) in kinds.items():
+        taken = microseconds({"implicit": theirs, "base": partial(ours, base), "fair": partial(ours, fair)})
+        peers = taken.pop("implicit")
+        table.append([name, round(peers), *(f"{us:.0f} ({peers / us:.1f}×)" for us in taken.values())])
+    print_table(["One request, µs", "implicit", "evenhand, unrepaired", "evenhand, repaired"], table)
 
 
 def searched(index: Any, users: Array, grader: Grader, depth: int) -> Array:

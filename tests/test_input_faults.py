@@ -104,7 +104,7 @@ def test_group_labels_and_groups_without_members(audit):
     done, metrics = audit(options, users="user,plan\nu,Free trial\nv,Bezahlt\nz,Staff\n", **tables)
     assert metrics["ugf_ndcg"] == gap
     assert "'Staff'" in done.err
-    assert "such as 'w', have no 'plan'" in done.err
+    assert "such as user 'w', have no 'plan'" in done.err
     assert audit(options, users="user,plan\nu,Free\nv,Free\nw,Free\n", **tables)[1]["ugf_ndcg"] is None
 
 

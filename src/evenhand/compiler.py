@@ -16,7 +16,7 @@ class _FirstCompile(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("evenhand."):
             self.said = True
-            logging.getLogger("evenhand").warning("Compiling for this machine, which takes some seconds, once.")
+            logging.getLogger("evenhand").warning("Compiling this job's kernels: some seconds, the first time only.")
 
     def on_end(self, _: Any) -> None:
         pass

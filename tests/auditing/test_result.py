@@ -70,3 +70,15 @@ def test_the_json_is_strict_and_whole(result, tmp_path):
     assert found["requirements"] == [
         {"requirement": "gini<=0", "metric": "gini", "measured": result["gini"], "passed": False}
     ]
+
+
+def test_test_data_that_was_all_trained_on_is_refused(base, parts):
+    with pytest.raises(eh.InputError, match="Every test pair is also in the training"):
+        eh.audit(base.recommend(), train=parts.train, test=parts.train)
+
+
+def test_the_groups_as_a_table(result):
+    users, items = (result.group_frame(side).rows_by_key("group", named=True, unique=True) for side in ("user", "item"))
+    assert abs(users["active"]["ndcg"] - users["rest"]["ndcg"]) == pytest.approx(result["ugf_ndcg"])
+    assert items["head"]["slot_share_low"] < result["head_share"] < items["head"]["slot_share_high"]
+    assert items["head"]["slots"] + items["tail"]["slots"] == result.counts["slots"]

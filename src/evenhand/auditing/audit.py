@@ -18,6 +18,9 @@ from evenhand.data.sources import Source, table_name, table_names
 from evenhand.data.tables import read_ids, read_lists, read_pairs
 from evenhand.errors import InputError
 
+_BEYOND_CHANCE = 100
+"""So many test pairs are not all repeats by accident."""
+
 
 def audit(
     lists: Source,
@@ -95,6 +98,11 @@ def _require_matching_ids(
 ) -> None:
     """Refuse tables whose ids have nothing in common, where the result would be a silent zero."""
     counts, data = result.counts, grader.data
+    if _BEYOND_CHANCE <= counts["test_pairs"] == counts["seen_test_pairs"] and not result["hit_rate"]:
+        raise InputError(
+            "Every test pair is also in the training or excluded data, so no list could hit one. "
+            "Give --test the pairs that were held out."
+        )
     if pooled and not counts["test_pairs"]:
         Ids.of(pooled[0]).require_overlap(tested["item"], "the test data", "the pool")
     if counts["graded_users"] == counts["graded_users_without_list"] and len(tested):
@@ -112,14 +120,16 @@ def _remarks(result: Audit, grader: Grader, longest: int) -> list[str]:
     if result.counts["slots"] and longest < min(grader.request.k, result.counts["items"]):
         remarks.append(f"The longest list has {longest:,} items; the metrics look {grader.request.k:,} deep.")
     if grader.graded.any() and not data.user_counts[grader.graded].any():
-        remarks.append("No graded user is in the training data. Check that both spell user ids the same way.")
+        remarks.append("No user of the test data is in the training data. Check that both spell user ids the same way.")
     for side, groups, among in (
         ("user", data.user_groups, grader.graded),
         ("item", data.item_groups, data.item_counts),
     ):
         if len(without := np.flatnonzero((groups.labels < 0) & (among > 0))) and groups.column is not None:
             one = getattr(data, f"{side}s").take(without[:1])[0]
-            remarks.append(f"{len(without):,} {side}s, such as {one!r}, have no {groups.column!r} and are in no group.")
+            remarks.append(
+                f"{len(without):,} {side}s, such as {side} {one!r}, have no {groups.column!r} and are in no group."
+            )
     if result["new_share"] == 1 and grader.request.pool is None:
         remarks.append("No listed item is in the training data. If they are new items, give them as --pool.")
     return remarks

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from evenhand.arrays import Array, Doubles
 from evenhand.auditing.intervals import SIGNED, Estimate, estimate, margin
 from evenhand.auditing.requirements import Verdict, judge
 from evenhand.data.output import write_text
+from evenhand.data.sources import Side
 from evenhand.errors import InputError
 from evenhand.reportable import Reportable
 
@@ -107,6 +108,21 @@ class Audit(Reportable):
         rows = [(name, found.value, found.low, found.high) for name, found in self.metrics.items()]
         schema = {"metric": pl.String, **dict.fromkeys(("value", "low", "high"), pl.Float64)}
         return pl.DataFrame(rows, schema, orient="row")
+
+    def group_frame(self, side: Side) -> pl.DataFrame:
+        """A row for each `user` or `item` group: its name, sizes and rates, each rate with its `_low` and `_high`."""
+        if side not in get_args(Side):
+            raise InputError(f"The groups are those of 'user' or 'item', not {side!r}.")
+        rows = [
+            {"group": group.name, **group.facts}
+            | {
+                name + suffix: end
+                for name, found in group.metrics.items()
+                for suffix, end in (("", found.value), ("_low", found.low), ("_high", found.high))
+            }
+            for group in getattr(self, f"{side}_groups")
+        ]
+        return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -128,14 +128,14 @@ def _counts(total: Sums, catalogue: Catalogue) -> dict[str, int]:
 
 def _notes(counts: Mapping[str, int], user_groups: list[GroupResult], item_groups: list[GroupResult]) -> list[str]:
     remarks = {
-        "graded_users_without_list": "graded users have no list, and score 0.",
+        "graded_users_without_list": "users with test items have no list, and score 0.",
         "seen_slots": "listed items are among their user's training or excluded items.",
         "seen_test_pairs": "test pairs are also in the training or excluded data.",
         "slots_outside_pool": "listed items are outside the pool; they keep their places and count as misses.",
     }
     notes = [f"{counts[name]:,} {remark}" for name, remark in remarks.items() if counts[name]]
     for groups, fact, lack in (
-        (user_groups, "graded", "user groups have no graded user, and are left out of the gaps"),
+        (user_groups, "graded", "user groups have no user with a test item, and are left out of the gaps"),
         (item_groups, "items", "item groups have no item in the catalogue, and are left out of rsp"),
         (item_groups, "tests", "item groups have no test pair, and are left out of reo"),
     ):

@@ -55,8 +55,9 @@ class Ids:
 
     def codes(self, values: pl.Series) -> Codes:
         """The code of each value, or −1 for one that is not among the ids."""
-        if self._table is None or values.dtype != pl.Int64 or values.has_nulls():  # The table takes Int64 as it is.
-            values = _as_type(values, self.labels.dtype)
+        if self._table is not None and values.dtype in (pl.Int64, pl.Int32) and not values.has_nulls():
+            return _look_up(values.to_numpy(), *self._table)
+        values = _as_type(values, self.labels.dtype)
         if not len(self) or not len(values):
             return np.full(len(values), -1, np.int32)
         if self._table is not None and not values.has_nulls():
@@ -118,7 +119,7 @@ def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     if values.dtype == dtype:
         return values
     converted = values.cast(dtype, strict=False)
-    if values.dtype == pl.String:
+    if values.dtype == pl.String and converted.null_count() < len(values):
         return pl.select(pl.when(converted.cast(pl.String) == values).then(converted).alias(values.name)).to_series()
     return converted
 

@@ -4,7 +4,7 @@ The rule is a ridge regression fitted on the trained ones, so it suits factors f
 """
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Doubles, Floats
 
@@ -36,5 +36,5 @@ def average_for_blank(vectors: Floats, counts: Array) -> Floats:
 
 def _features(history: csr_array, others: Floats) -> Doubles:
     sizes = np.diff(history.indptr)
-    mean = diags_array(1 / np.maximum(sizes, 1)) @ (history @ others)
+    mean = (history @ others) * (1 / np.maximum(sizes, 1))[:, None]
     return np.column_stack([mean, mean * np.log1p(sizes)[:, None], sizes > 0, np.log1p(sizes)])

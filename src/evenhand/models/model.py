@@ -2,11 +2,11 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,14 +17,15 @@ from evenhand.data.dataset import Dataset, each
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import pair_matrix, union
 from evenhand.data.sources import Source
-from evenhand.data.tables import read_ids
 from evenhand.errors import InputError
 from evenhand.method import Recipe
 from evenhand.models.cohort import Cohort, Pairs, rows_of, scorer_of
 from evenhand.models.fold_in import fold_in_weights
-from evenhand.models.one_user import OneUser
-from evenhand.ranking.engine import Policy, Ranked, Request, check_k, rank
+from evenhand.models.one_user import OneUser, user_ids
+from evenhand.ranking.engine import Policy, Ranked, Request, check_k, rank, top_k_of_one
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
+
+Items: TypeAlias = Collection[int] | Collection[str]
 
 
 @storage.stored("trial")
@@ -43,7 +44,7 @@ class Trial:
 
 
 @storage.stored("repair")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RepairRecord:
     """How a repaired model came from its base."""
 
@@ -55,6 +56,10 @@ class RepairRecord:
     k: int
     mdg_depth: int
     pool: Codes | None
+
+    def __repr__(self) -> str:
+        budget = "" if self.max_loss is None else f" for a budget of {self.max_loss:.1%}"
+        return f"<evenhand repair at strength {self.strength:.3g}{budget}, k={self.k}>"
 
 
 @storage.stored("model")
@@ -98,31 +103,34 @@ class Model:
         users: Any = None,
         k: int = 10,
         *,
-        exclude: Source | Sequence[Source] | None = None,
-        pool: Source | None = None,
-        candidates: Source | None = None,
+        exclude: Source | Sequence[Source] | Items | None = None,
+        pool: Source | Items | None = None,
+        candidates: Source | Items | None = None,
         history: Any = None,
     ) -> pl.DataFrame:
         """Each user's top k as `user, item, rank, score`, without training items or those in `exclude`.
 
         `users` is an id, several, or a table with a user column; None is everyone. `pool` holds the only items to
         rank, and `candidates` the only pairs. `history` serves users whom the model was not trained on: a table of
-        their interactions (`users` then defaults to those in it), or one user's items. Safe from many threads.
+        their interactions (`users` then defaults to those in it). For one user, each of those can be a plain list of
+        items. Safe from many threads.
         """
         check_k(k)
-        if pool is None and candidates is None and history is None and self._one_user is not None:
-            one = users[0] if type(users) is list and len(users) == 1 else users
-            if (user := self.data.users.code(int(one) if isinstance(one, np.integer) else one)) >= 0:
-                return self._one_user.recommend(user, k, exclude)
+        one = self.one_user
+        left_out = one.as_pairs(users, exclude, "exclude", or_paths=True)
+        allowed = one.as_pairs(users, candidates, "candidates")
+        plain = pool is None and allowed is None and history is None and self.policy is None
+        if plain and isinstance(self.scorer, FactorScorer) and (user := one.code(users)) >= 0:
+            return one.table(user, *top_k_of_one(self.scorer, user, one.seen(user, left_out), k))
         items = self.pool_codes(pool)
         if history is not None:
-            lists: pl.DataFrame = self._desk.recommend(users, k, history, exclude, items, candidates)
+            lists: pl.DataFrame = self._desk.recommend(users, k, history, left_out, items, allowed)
             return lists
         codes, data = self._user_codes(users), self.data
         if len(codes) < len(data.users):
             self.require_independent_lists()
-        excluded = [data.pair_codes(source, "the excluded pairs") for source in each(exclude)]
-        offered = None if candidates is None else data.pair_codes(candidates, "the candidates", warn=True)
+        excluded = [data.pair_codes(source, "the excluded pairs") for source in each(left_out)]
+        offered = None if allowed is None else data.pair_codes(allowed, "the candidates", warn=True)
         return self.labelled(self.rank_with(k, codes, excluded, items, offered))
 
     def rerank(self, scores: Source, k: int = 10, *, exclude: Source | Sequence[Source] | None = None) -> pl.DataFrame:
@@ -157,7 +165,7 @@ class Model:
         ranked = rank(scorer_of(self.scorer, users), self.policy, cohort, request)
         return Ranked(users[ranked.users], ranked.items, ranked.scores)
 
-    def pool_codes(self, pool: Source | None) -> Codes | None:
+    def pool_codes(self, pool: Any) -> Codes | None:
         if pool is None:
             return None
         codes = self.data.pool(pool)
@@ -196,10 +204,8 @@ class Model:
         return fold_in_weights(users, self.data.train, items)
 
     @cached_property
-    def _one_user(self) -> OneUser | None:
-        return (
-            OneUser(self.data, self.scorer) if self.policy is None and isinstance(self.scorer, FactorScorer) else None
-        )
+    def one_user(self) -> OneUser:
+        return OneUser(self.data)
 
     @cached_property
     def _desk(self) -> Any:
@@ -223,11 +229,6 @@ class Model:
                 f"{self.recipe.method} shares the items out among all users at once, so it cannot serve only some. "
                 "Recommend for everyone and look the lists up, or use a repair such as balance."
             )
-
-
-def user_ids(users: Any) -> pl.Series:
-    """The distinct ids in one id, several, or a table."""
-    return read_ids([users] if isinstance(users, str | int | np.integer) else users, "user")
 
 
 def labelled(ranked: Ranked, data: Dataset) -> pl.DataFrame:

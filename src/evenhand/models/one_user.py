@@ -1,32 +1,63 @@
-"""The commonest request, one known user of a factor model, in the fewest calls: they take longer than the scan."""
+"""The commonest requests, those for one user, in the fewest calls: the calls take longer than the scan."""
 
+import os
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.dataset import Dataset, each
 from evenhand.data.sources import Source
-from evenhand.ranking.engine import top_k_of_one
-from evenhand.ranking.scorers import FactorScorer
+from evenhand.data.tables import read_ids
+from evenhand.errors import InputError
 
 
 class OneUser:
-    def __init__(self, data: Dataset, scorer: FactorScorer) -> None:
-        self._data, self._scorer = data, scorer
+    def __init__(self, data: Dataset) -> None:
+        self._data = data
         self._users, self._items = data.users.labels.alias("user"), data.items.labels.alias("item")
 
-    def recommend(self, user: int, k: int, exclude: Source | Sequence[Source] | None) -> pl.DataFrame:
+    def code(self, users: Any) -> int:
+        """Of one known user, given by their id in its own type; otherwise −1."""
+        one = users[0] if type(users) is list and len(users) == 1 else users
+        return self._data.users.code(int(one) if isinstance(one, np.integer) else one)
+
+    def seen(self, user: int, exclude: Source | Sequence[Source] | None) -> Array:
         train = self._data.train
-        seen = train.indices[train.indptr[user] : train.indptr[user + 1]]
+        seen: Array = train.indices[train.indptr[user] : train.indptr[user + 1]]
         for source in each(exclude):
             users, items = self._data.pair_codes(source, "the excluded pairs")
             seen = np.union1d(seen, items[(users == user) & (items >= 0)])
-        items, scores = top_k_of_one(self._scorer, user, seen, k)
-        lists = self._users.new_from_index(user, len(items)).to_frame()
+        return seen
+
+    def table(self, user: int | pl.Series, items: Codes, scores: Floats) -> pl.DataFrame:
+        """The list of a user's code, or of a visitor's id."""
+        ids, place = (self._users, user) if isinstance(user, int) else (user, 0)
         columns = [self._items[pl.Series(items.view(np.uint32))], _ranks(len(items)), pl.Series("score", scores)]
-        return lists.hstack(columns, in_place=True)
+        return ids.new_from_index(place, len(items)).to_frame().hstack(columns, in_place=True)
+
+    def as_pairs(self, users: Any, given: Any, option: str, *, or_paths: bool = False) -> Any:
+        """A plain list of items as the pairs of the one user asked for. Anything else stays as it is."""
+        if not isinstance(given, list | tuple | set) or not all(isinstance(v, int | str | np.integer) for v in given):
+            return given
+        if or_paths and all(isinstance(value, str) for value in given):
+            are_items = any(self._data.items.code(text) >= 0 for text in given) and not any(map(os.path.exists, given))
+            if not are_items:
+                return given
+        if users is None or len(asked := user_ids(users)) != 1:
+            raise InputError(
+                f"A plain list of items as `{option}` is for one user: name them, or give a user, item table."
+            )
+        items = read_ids(given, "item", f"the items of `{option}`")
+        return pl.DataFrame([asked.new_from_index(0, len(items)), items])
+
+
+def user_ids(users: Any) -> pl.Series:
+    """The distinct ids in one id, several, or a table."""
+    return read_ids([users] if isinstance(users, str | int | np.integer) else users, "user")
 
 
 @lru_cache(maxsize=16)

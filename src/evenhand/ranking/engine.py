@@ -113,17 +113,28 @@ def top_k(scorer: Scorer, request: Request) -> Ranked:
 
 def top_k_of_one(scorer: FactorScorer, user: int, seen: Array, k: int) -> tuple[Codes, Floats]:
     """`top_k` for one user and their sorted `seen` items, without the set-up that costs as much as their scan."""
-    width = min(k, len(scorer.item_factors))
-    heap, items, scores = (
-        np.empty((1, width), np.int64),
-        np.empty((1, width), np.int32),
-        np.empty((1, width), np.float32),
-    )
-    heap.fill(EMPTY)
-    bounds = np.array((0, len(seen)), seen.dtype)
+    heap, bounds = _heap_of_one(min(k, len(scorer.item_factors)), seen)
     _scan()(scorer.user_factors[user : user + 1], scorer.item_factors, _FIRST, *scorer.index, bounds, seen, heap)
+    return _list_of_one(heap)
+
+
+def best_of_one(items: Codes, scores: Floats, seen: Array, k: int) -> tuple[Codes, Floats]:
+    """`top_k_of_one` among distinct items whose scores are known."""
+    heap, bounds = _heap_of_one(min(k, len(items)), seen)
+    _offer_pairs(_FIRST, np.zeros(len(items), np.int32), items, _checked(scores), bounds, seen, heap)
+    return _list_of_one(heap)
+
+
+def _heap_of_one(width: int, seen: Array) -> tuple[Array, Array]:
+    heap = np.empty((1, width), np.int64)
+    heap.fill(EMPTY)
+    return heap, np.array((0, len(seen)), seen.dtype)
+
+
+def _list_of_one(heap: Array) -> tuple[Codes, Floats]:
+    items, scores = np.empty(heap.shape, np.int32), np.empty(heap.shape, np.float32)
     drain(heap, items, scores)
-    length = min(width, len(scorer.item_factors) - len(seen))
+    length = heap.shape[1] if items[0, -1] >= 0 else np.count_nonzero(items >= 0)
     return items[0, :length], scores[0, :length]
 
 

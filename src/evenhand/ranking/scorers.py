@@ -187,5 +187,8 @@ class AdjustedScorer(Scorer):
         return scaled + self.added.block(users, items)
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
-        scaled = self.base.pairs(users, items) * self.user_scale[users] * self.item_scale[items]
-        return scaled + self.added.pairs(users, items)
+        return self.of_scores(self.base.pairs(users, items), users, items)
+
+    def of_scores(self, scores: Floats, users: Codes, items: Codes) -> Floats:
+        """Adjust these base scores of the pairs."""
+        return scores * self.user_scale[users] * self.item_scale[items] + self.added.pairs(users, items)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -18,13 +18,17 @@ from evenhand.data.sources import Source, as_file
 from evenhand.data.tables import read_ids, read_pairs, read_scores
 from evenhand.errors import InputError
 from evenhand.models.cohort import Cohort, scorer_of, with_users
-from evenhand.models.model import Model, labelled, user_ids
+from evenhand.models.model import Model, labelled
+from evenhand.models.one_user import user_ids
 from evenhand.models.trainer import Trainer
-from evenhand.ranking.engine import Request, rank
+from evenhand.ranking.engine import Request, best_of_one, rank, top_k_of_one
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer, TableScorer
 from evenhand.serving.steps import Step, steps_of
 
 _Exclude = Source | Sequence[Source] | None
+_FEW_TEXT_IDS, _FEW_SCORES = 50, 5_000
+"""Past these, the general way is the quicker one."""
+_OUR_COLUMNS = ["user", "item", "score"], ["user", "item", "rank", "score"]
 _Serve = Callable[[Cohort, Codes | None], tuple[Scorer, Request]]
 """Takes some users, and their codes in the model or None for visitors."""
 
@@ -38,6 +42,10 @@ class Desk:
     def recommend(
         self, users: Any, k: int, history: Any, exclude: _Exclude, pool: Codes | None, candidates: Source | None
     ) -> pl.DataFrame:
+        if pool is None and candidates is None and exclude is None:
+            lists = self._one_visitor(users, k, history)
+            if lists is not None:
+                return lists
         asked, pairs = _asked_with_history(users, history)
         self._check_items(pairs, "the history")
         excluded = _excluded(exclude)
@@ -60,6 +68,8 @@ class Desk:
         return self._lists(asked, known, serve, pairs)
 
     def rerank(self, scores: Source, k: int, exclude: _Exclude) -> pl.DataFrame:
+        if (lists := self._one_reranked(scores, k, exclude)) is not None:
+            return lists
         table, excluded = read_scores(scores), _excluded(exclude)
         self.model.data.items.require_overlap(table["item"], "the scores", "the model")
         self._check_items(table, "the scores")
@@ -74,15 +84,55 @@ class Desk:
         asked = table["user"].unique(maintain_order=True)
         return self._lists(asked, self.model.data.users.codes(asked) >= 0, serve, table.clear())
 
+    def _one_visitor(self, user: Any, k: int, history: Any) -> pl.DataFrame | None:
+        """A short cut for a clean request. Any other gets None, and goes the way that has the checks."""
+        model, data = self.model, self.model.data
+        if type(history) is not list or type(user) not in (int, str) or not isinstance(model.scorer, FactorScorer):
+            return None
+        if len(history) > _FEW_TEXT_IDS and type(history[0]) is str:
+            return None
+        asked, items = self._as_answered(user_ids(user)), sorted(set(map(data.items.code, history)))
+        if model.policy is not None or (items and items[0] < 0) or data.users.codes(asked)[0] >= 0:
+            return None
+        seen = np.array(items, np.int32)
+        row = csr_array(
+            (np.ones(len(seen), np.float32), seen, np.array((0, len(seen)), np.int32)), (1, len(data.items))
+        )
+        scorer = cast(FactorScorer, self._visitors(Cohort.of(data, Ids(asked), row)))
+        return model.one_user.table(asked, *top_k_of_one(scorer, 0, seen, k))
+
+    def _one_reranked(self, table: Any, k: int, exclude: _Exclude) -> pl.DataFrame | None:
+        """As `_one_visitor`, for the scores of one known user."""
+        model, one = self.model, self.model.one_user
+        if model.policy is not None or not isinstance(table, pl.DataFrame) or table.columns not in _OUR_COLUMNS:
+            return None
+        users, items, scores = (table.get_column(name) for name in ("user", "item", "score"))
+        if (
+            not 0 < len(table) <= _FEW_SCORES
+            or not scores.dtype.is_float()
+            or items.dtype != model.data.items.labels.dtype
+        ):
+            return None
+        user, codes, values = one.code(users[0]), model.data.items.codes(items), scores.cast(pl.Float32).to_numpy()
+        distinct = len(set(users.to_list())) == 1 and len({-1, *codes.tolist()}) > len(codes)
+        if user < 0 or not distinct or not np.isfinite(values).all():
+            return None
+        for step in self._steps:
+            values = step.of_known(values, np.full(len(codes), user, np.int32), codes)
+        return one.table(user, *best_of_one(codes, values.copy(), one.seen(user, exclude), k))
+
+    def _as_answered(self, asked: pl.Series) -> pl.Series:
+        """Integer ids in the type that other requests answer in, where they fit it."""
+        dtype = self.model.data.users.labels.dtype
+        narrowed = asked.cast(dtype, strict=False) if asked.dtype.is_integer() and dtype.is_integer() else asked
+        return asked if narrowed.has_nulls() else narrowed
+
     def _lists(self, asked: pl.Series, known: Mask, serve: _Serve, history: pl.DataFrame) -> pl.DataFrame:
         model, data = self.model, self.model.data
         model.require_independent_lists()
         if not len(asked):
             return model.recommend([])
-        if asked.dtype.is_integer() and data.users.labels.dtype.is_integer():
-            narrowed = asked.cast(data.users.labels.dtype, strict=False)  # The type that other requests answer in.
-            asked = asked if narrowed.has_nulls() else narrowed
-        parts = []
+        asked, parts = self._as_answered(asked), []
         for are_known in np.unique(known):
             users = Ids(asked.filter(known == are_known).sort())
             codes = data.users.codes(users.labels) if are_known else None

@@ -11,9 +11,9 @@ from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes
 from evenhand.errors import InputError
-from evenhand.models.cohort import with_users
+from evenhand.models.cohort import SomeUsers, with_users
 from evenhand.models.model import Model
-from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.ranking.scorers import AdjustedScorer, FactorScorer, Scorer, TableScorer
 from evenhand.repairs.scene import Adjustment
 
 _MOST_EXAMPLES = 50_000
@@ -55,24 +55,34 @@ class Step:
 
     def rescored(self, scores: csr_array, users: Codes | None, cohort: Dataset) -> csr_array:
         """Repair a row of scores for each of a cohort: the model's `users`, or with None visitors."""
-        adjustment = self.adjustment if users is not None else self._adjustment_for(TableScorer(scores), cohort)
         rows = row_codes(scores)
-        if adjustment is not None:
+        if users is not None:
+            values = self.of_known(scores.data, users[rows], scores.indices)
+        elif (adjustment := self._adjustment_for(TableScorer(scores), cohort)) is not None:
             items, columns = np.unique(scores.indices, return_inverse=True)
             narrow = csr_array((scores.data, columns, scores.indptr), shape=(scores.shape[0], len(items)))
-            scorer = part_of(adjustment, _ALL if users is None else users, items).of(TableScorer(narrow))
-            values = scorer.pairs(rows, columns.astype(np.int32))
-        elif users is None:
-            raise self._only_for_known_users()
+            values = part_of(adjustment, _ALL, items).of(TableScorer(narrow)).pairs(rows, columns.astype(np.int32))
         else:
-            before, after = (model.scorer.pairs(users[rows], scores.indices) for model in (self.base, self.repaired))
-            if not np.isfinite(before).all():
-                raise InputError(
-                    f"{self.repaired.recipe.method} can re-rank only the pairs that it was fitted on. "
-                    "Use a repair that keeps a scale and a price for each item, such as balance."
-                )
-            values = (scores.data - before) + after
+            raise self._only_for_known_users()
         return csr_array((values, scores.indices, scores.indptr), shape=scores.shape)
+
+    def of_known(self, scores: Floats, users: Codes, items: Codes) -> Floats:
+        """Repair the scores of these pairs of the model's own users and items."""
+        if self._adjuster is not None:
+            return self._adjuster.of_scores(scores, users, items)
+        before, after = (model.scorer.pairs(users, items) for model in (self.base, self.repaired))
+        if not np.isfinite(before).all():
+            raise InputError(
+                f"{self.repaired.recipe.method} can re-rank only the pairs that it was fitted on. "
+                "Use a repair that keeps a scale and a price for each item, such as balance."
+            )
+        return (scores - before) + after
+
+    @cached_property
+    def _adjuster(self) -> AdjustedScorer | None:
+        """The adjustment apart from the base scores: those of a wrapped scorer are not folded into it."""
+        wrapped = SomeUsers(self.base.scorer, np.arange(self.base.scorer.shape[0], dtype=np.int32))
+        return None if self.adjustment is None else cast(AdjustedScorer, self.adjustment.of(wrapped))
 
     def _adjustment_for(self, scorer: Scorer, visitors: Dataset) -> Adjustment | None:
         adjustment = self.adjustment
