@@ -114,3 +114,12 @@ def test_an_update_that_turns_number_ids_into_text_keeps_every_list(base):
     updated = eh.update(base, users=pl.DataFrame({"user": ["guest"]}), items=pl.DataFrame({"item": ["gift"]}))
     before = base.recommend(k=3).with_columns(pl.col("user", "item").cast(pl.String))
     assert_frame_equal(updated.recommend(k=3).filter(pl.col("user") != "guest"), before, check_row_order=False)
+
+
+@pytest.mark.parametrize("renumbered", [pl.col("item") + 1, pl.col("item") * 2], ids=["from 1", "with gaps"])
+def test_an_array_whose_rows_are_not_the_training_ids_is_refused(renumbered):
+    train = pl.DataFrame({"user": [0, 1, 1, 2], "item": [0, 1, 2, 3]})
+    arrays = {"user_factors": np.eye(2), "item_factors": np.arange(8.0).reshape(4, 2)}
+    assert eh.import_model(train=train, **arrays).recommend(0)["item"].to_list() == [3, 2, 1]
+    with pytest.raises(eh.InputError, match="Say which row is whose"):
+        eh.import_model(train=train.with_columns(renumbered), **arrays)

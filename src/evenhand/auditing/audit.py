@@ -123,7 +123,7 @@ def _remarks(result: Audit, grader: Grader, longest: int) -> list[str]:
         remarks.append("No user of the test data is in the training data. Check that both spell user ids the same way.")
     for side, groups, among in (
         ("user", data.user_groups, grader.graded),
-        ("item", data.item_groups, data.item_counts),
+        ("item", data.item_groups, data.item_counts if grader.request.pool is None else grader.catalogue.inside),
     ):
         if len(without := np.flatnonzero((groups.labels < 0) & (among > 0))) and groups.column is not None:
             one = getattr(data, f"{side}s").take(without[:1])[0]

@@ -26,16 +26,21 @@ _NUMBERED = re.compile(r"(\D*)(\d+)")
 def read_factors(source: Any, side: str, what: str | None = None) -> tuple[pl.Series, NDArray[np.float32]]:
     """Distinct ids, and a row of finite factors for each. An array has no ids, so its rows are numbered from 0."""
     what = what or f"the {side} factors"
-    source = getattr(source, f"{side}_factors", source)
-    if isinstance(source, np.ndarray):
-        return _from_array(source, side, what[:1].upper() + what[1:])
-    file = as_file(source)
-    if file is not None and (path := local_path(file)).suffix.lower() in (".npy", ".npz"):
-        name = os.fspath(file.path)
-        found = _from_array(_load_array(path, name, side), side, name)
-        logging.getLogger("evenhand").info(f"{name} holds no ids: its rows are the {side}s 0 to {len(found[0]) - 1}.")
-        return found
-    return _from_table(open_table(source, what, side), side)
+    if not is_bare(source, side):
+        return _from_table(open_table(getattr(source, f"{side}_factors", source), what, side), side)
+    if (file := as_file(source)) is None:
+        return _from_array(getattr(source, f"{side}_factors", source), side, what[:1].upper() + what[1:])
+    name = os.fspath(file.path)
+    found = _from_array(_load_array(local_path(file), name, side), side, name)
+    logging.getLogger("evenhand").info(f"{name} holds no ids: its rows are the {side}s 0 to {len(found[0]) - 1}.")
+    return found
+
+
+def is_bare(source: Any, side: str) -> bool:
+    """Whether these factors are an array, which has no ids."""
+    if (file := as_file(source)) is not None:
+        return local_path(file).suffix.lower() in (".npy", ".npz")
+    return isinstance(getattr(source, f"{side}_factors", source), np.ndarray)
 
 
 def _load_array(path: os.PathLike[str], name: str, side: str) -> NDArray[Any]:

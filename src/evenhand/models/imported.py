@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Floats
+from evenhand.arrays import Array, Floats
 from evenhand.data.dataset import Dataset
+from evenhand.data.factors import is_bare
 from evenhand.data.growth import Growth
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs
@@ -86,6 +87,10 @@ def import_model(
     _check_overlap(data, user_ids, item_ids, "the factors" if scores is None else "the scores")
     scorer: Scorer
     if scores is None:
+        if is_bare(user_factors, "user"):
+            _check_numbering("user", data.users, data.user_counts, user_ids)
+        if is_bare(item_factors, "item"):
+            _check_numbering("item", data.items, data.item_counts, item_ids)
         scorer = FactorScorer(_placed(data.users, user_ids, user_vectors), _placed(data.items, item_ids, item_vectors))
         _fill_gaps(scorer, data, user_ids, item_ids)
     else:
@@ -104,6 +109,19 @@ def _check_overlap(data: Dataset, user_ids: pl.Series, item_ids: pl.Series, what
         _log.warning(f"No item of {what} is in the training data, so all of them count as new.")
     elif not (users.codes(user_ids) >= 0).any():
         _log.warning(f"No user of {what} is in the training data, so nothing counts as seen by them.")
+
+
+def _check_numbering(side: str, ids: Ids, counts: Array, rows: pl.Series) -> None:
+    """Refuse an array whose rows look like the training ids in their order, or from 1, and not like ids from 0."""
+    without_row, trained = counts > 0, np.count_nonzero(counts)
+    has_zero = without_row[(codes := ids.codes(rows))[0]]
+    without_row[codes] = False
+    if without_row.any() and (trained == len(rows) or (trained < len(rows) and not has_zero)):
+        raise InputError(
+            f"The {side} factors are an array, so their rows would be the {side}s 0 to {len(rows) - 1}; but the "
+            f"training data has {trained:,} {side}s, among them {ids.take(np.flatnonzero(without_row))[0]!r}. "
+            f"Say which row is whose: give a table with the columns {side} and factors."
+        )
 
 
 def _placed(ids: Ids, given: pl.Series, vectors: Floats) -> Floats:

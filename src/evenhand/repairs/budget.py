@@ -200,6 +200,7 @@ def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Tri
     if within == 0:
         logging.getLogger("evenhand").warning(
             f"No strength is safely within a loss of {max_loss:.1%}, so the lists stay as they were. The weakest "
-            f"tried lost {curve[-1].loss:.1%} ± {SAFETY * curve[-1].error:.1%} on validation data."
+            f"tried lost {curve[-1].loss:.1%} ± {SAFETY * curve[-1].error:.1%} on validation data, and needs "
+            f"--max-loss {np.ceil(1000 * curve[-1].bound) / 1000:g}."
         )
     return within, sorted(curve, key=lambda point: point.strength)
