@@ -70,7 +70,7 @@ def main() -> None:
         model, fitted = ehs.import_model(als, train=train), []
         jobs = {
             "`recommend`": lambda: computed(model.recommend()),
-            "`import_model`, once for a model": lambda: ehs.import_model(als, train=train),
+            "`import_model`, then `recommend`": lambda: computed(ehs.import_model(als, train=train).recommend()),
             "`recommendForAllUsers(10)`": lambda: computed(als.recommendForAllUsers(10)),
         }
         # Each job's rounds follow one another: Spark ends a Python worker that has been idle for a minute.

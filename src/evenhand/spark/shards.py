@@ -148,7 +148,11 @@ def _layout(tables: Mapping[str, DataFrame]) -> dict[str, list[str]]:
 
 
 def _tagged(tables: Mapping[str, DataFrame]) -> DataFrame:
-    return one_table(frame.withColumn("table", sql.lit(n).cast("byte")) for n, frame in enumerate(tables.values()))
+    rows = one_table(frame.withColumn("table", sql.lit(n).cast("byte")) for n, frame in enumerate(tables.values()))
+    if "factors" not in rows.columns:
+        return rows
+    # The other tables' rows get an empty array: Spark writes a null one to Arrow several times as slowly.
+    return rows.withColumn("factors", sql.coalesce("factors", sql.array().cast("array<float>")))
 
 
 def _rows(
