@@ -148,6 +148,14 @@ def test_new_items_are_compared_on_their_own_pool(market):
     assert result["content-knn + elasticrank"].test["gini"].value < result["content-knn"].test["gini"].value
 
 
+def test_all_are_repaired_and_audited_by_the_groups_that_a_fitted_model_brings(parts, market):
+    by_seller = {"items": market.items, "item_group": "seller"}
+    models = ["popular", als().fit(parts.train, **by_seller)]
+    brought, told = (eh.compare(parts, models=models, repairs=[], **QUICK, **groups) for groups in ({}, by_seller))
+    assert (brought.metric, brought.settings["item_group"]) == ("rsp", "seller")
+    assert [entry.test for entry in brought.entries] == [entry.test for entry in told.entries]
+
+
 def test_a_split_without_validation_rows_is_refused(parts):
     with pytest.raises(eh.InputError, match="no validation rows"):
         eh.compare(replace(parts, valid=parts.valid.clear()), models="popular", **QUICK)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -86,6 +87,9 @@ def compare(
     )
     if protocol.split.valid.is_empty():
         raise InputError("The split has no validation rows, and the best method is chosen on those.")
+    for fitted in (start for start in starts if isinstance(start, Model)):
+        with suppress(InputError):  # The round reports it as that model's failure.
+            protocol = protocol.grouped_like(protocol.adopt(fitted))
     cold = protocol.pool is not None
     starts = starts or [default_model(protocol, 0)]
     if repairs is None:
@@ -111,14 +115,13 @@ def compare(
         "min_rating": min_rating,
         "k": protocol.k,
         "mdg_depth": protocol.mdg_depth,
-        "user_group": user_group,
-        "item_group": item_group,
+        "user_group": protocol.user_group,
+        "item_group": protocol.item_group,
         "seeds": chosen_seeds,
         "strengths": grid,
     }
-    result = Comparison(
-        entries, metric or ("mdg_min10" if cold else "rsp" if item_group else "gini"), max_loss, settings
-    )
+    metric = metric or ("mdg_min10" if cold else "rsp" if protocol.item_group else "gini")
+    result = Comparison(entries, metric, max_loss, settings)
     if out is not None:
         result.save(out)
     return result
