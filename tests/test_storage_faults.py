@@ -92,6 +92,12 @@ def test_a_full_disk_leaves_no_part_of_a_split(cli, market, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+def test_a_model_saved_under_the_home_folder_opens_by_the_same_path(base, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    base.save("~/model")
+    assert eh.load("~/model").recommend().equals(base.recommend())
+
+
 def test_a_truncated_model_is_called_that(saved):
     whole = saved.read_bytes()
     for length in (100, len(whole) // 2, len(whole) - 1):

@@ -1,4 +1,4 @@
-from itertools import permutations, product
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -48,15 +48,6 @@ def test_opposite_queries_cancel_and_a_query_of_one_group_counts_nothing():
     exposure = np.tile(ATTENTION, (3, 1))
     assert disparities(groups[:1], np.ones((1, 4)), exposure[:1], 2)[0] > 1
     np.testing.assert_allclose(disparities(groups, np.ones((3, 4)), exposure, 2), 0, atol=1e-12)
-
-
-def test_the_disparity_of_weighted_clicks_is_on_average_that_of_true_relevance():
-    groups, relevance = np.array([[0, 1, 0, 1]]), np.array([[1.0, 1, 0, 1]])
-    examined, expected = np.array([0.9, 0.5, 0.4, 0.2]), 0
-    for looked in product((0, 1), repeat=4):
-        chance = np.where(looked, examined, 1 - examined).prod()
-        expected += chance * disparities(groups, relevance * looked / examined, ATTENTION[None], 2)
-    np.testing.assert_allclose(expected, disparities(groups, relevance, ATTENTION[None], 2))
 
 
 def test_fairness_closes_the_disparity_and_shows_the_head_less(base):

@@ -39,6 +39,11 @@ def test_ncf_scores_as_the_paper_writes_it(base):
     np.testing.assert_allclose(network.scorer().pairs(users, items), (user_product * item_product).sum(1), atol=1e-5)
 
 
+@pytest.mark.parametrize("typed", ["16,8", "[16, 8]", "16 8"])
+def test_widths_are_read_as_they_are_typed(typed):
+    assert eh.NCF(widths=typed).widths == eh.CFC(adversary_widths=typed).adversary_widths == (16, 8)
+
+
 def test_ncf_refuses_an_input_that_two_embeddings_cannot_fill():
     with pytest.raises(eh.InputError, match="must be even"):
         eh.NCF(widths=[7, 4])
