@@ -1,38 +1,43 @@
 """Every feature through Python and through the command line, at 1x and 10x size, with peak memory.
 
-python -m benchmarks.everything [--users 2000] [--only TEXT]...
+python -m benchmarks.everything [--users 2000] [--only TEXT]... [--peer PYTHON]...
 
 The inputs are synthetic, and nothing was tuned to them. Python times are warm; command-line times are whole processes.
 Models that have epochs train for two, and repairs other than the default take a fixed strength, so that the two sizes
-do the same work. Peers that need an environment of their own have their own commands; see docs/benchmarks.md.
+do the same work. Each peer of `peer_jobs` is looked for here and in each --peer, and the fastest is shown.
 """
 
 import argparse
+import compileall
 import logging
+import math
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from implicit.cpu.als import AlternatingLeastSquares
-from implicit.cpu.bpr import BayesianPersonalizedRanking
-from scipy.sparse import csr_matrix
-from threadpoolctl import threadpool_limits
+from scipy.sparse import csr_matrix, save_npz
 
 import evenhand as eh
-from benchmarks.harness import in_new_process, print_table, timed
+from benchmarks.harness import Process, in_new_process, print_table, timed
+from benchmarks.peer_jobs import FEATURES
 from evenhand import registry
-from evenhand.data.tables import read_interactions
-from evenhand.threads import worker_count
+from evenhand.data.dataset import Dataset
+
+_PEER_LIMIT = 30
+"""Seconds."""
+_ALS = {"factors": 64, "regularization": 30, "alpha": 10}
+_READ_CONTENT = "content-knn", "deepmusic", "dropoutnet", "heater"
+_JOBS = Path(__file__).with_name("peer_jobs.py")
 
 
 class Feature(NamedTuple):
     name: str
     python: Callable[[], object]
     command: list[object] | None
-    peer: Callable[[], object] | None = None
 
 
 def features(folder: Path, users: int) -> Iterator[Feature]:
@@ -44,31 +49,26 @@ def features(folder: Path, users: int) -> Iterator[Feature]:
     market.interactions.write_csv(log)
     market.items.drop("title", "seller").write_csv(items)
     eh.split(log).save(folder)
-    base = eh.ALS(factors=64).fit(train)
+    base = eh.ALS(**_ALS).fit(train)
     base.save(stored)
     base.recommend().write_parquet(lists)
-    seen, threads = csr_matrix(base.data.train), {"num_threads": worker_count()}
-    with threadpool_limits(1, "blas"):
-        als = AlternatingLeastSquares(64, 30, 10, iterations=10, **threads)
-        ranker = AlternatingLeastSquares(**threads)
-    ranker.user_factors, ranker.item_factors = base.scorer.vectors
-    peers = {
-        "als": lambda: als.fit(seen, show_progress=False),
-        "bpr": lambda: BayesianPersonalizedRanking(63, iterations=50, **threads).fit(seen, show_progress=False),
-    }
+    save_npz(folder / "seen.npz", csr_matrix(base.data.train), compressed=False)
+    vectors = dict(zip(("users", "items"), base.scorer.vectors, strict=True))
+    np.savez(folder / "factors.npz", **vectors, groups=base.data.item_groups.labels)
 
-    yield Feature("read", lambda: read_interactions(log), None)
+    yield Feature("read", lambda: Dataset.read(log), None)
     yield Feature("split", lambda: eh.split(log), ["split", log, "--out", out / "split"])
     for name in registry.MODELS:
         method = registry.method_class(name)
-        settings = {"als": {"factors": 64}, "bpr": {"epochs": 50}}.get(name, {"epochs": 2})
+        settings = {"als": _ALS, "bpr": {"epochs": 50}}.get(name, {"epochs": 2})
         settings = {key: value for key, value in settings.items() if key in method.model_fields}
         assignments = [f"--set={key}={value}" for key, value in settings.items()]
+        content = {"items": items} if name in _READ_CONTENT else {}
+        assignments += [f"--{key}={value}" for key, value in content.items()]
         yield Feature(
             f"train {name}",
-            partial(method(**settings).fit, train, items=items),
-            ["train", name, "--train", train, "--items", items, *assignments, "--out", out / "model"],
-            peers.get(name),
+            partial(method(**settings).fit, train, **content),
+            ["train", name, "--train", train, *assignments, "--out", out / "model"],
         )
     for name in registry.REPAIRS:
         control = {"max_loss": 0.03} if name == "balance" else {"strength": 0.3}
@@ -78,12 +78,14 @@ def features(folder: Path, users: int) -> Iterator[Feature]:
             partial(registry.method_class(name)(**control).fit, base, valid),
             ["repair", name, stored, "--valid", valid, *options, "--out", out / "model"],
         )
-    yield Feature(
-        "recommend",
-        base.recommend,
-        ["recommend", stored, "--out", out / "lists.parquet"],
-        lambda: ranker.recommend(np.arange(seen.shape[0]), seen),
-    )
+    yield Feature("recommend", base.recommend, ["recommend", stored, "--out", out / "lists.parquet"])
+    for feature in FEATURES["fairdiverse"]:
+        method = registry.method_class(name := feature.split()[-1])
+        settings = {"providers": "groups"} if "providers" in method.model_fields else {}
+        (repaired := method(strength=0.25, **settings).fit(base)).save(folder / name)
+        yield Feature(feature, repaired.recommend, ["recommend", folder / name, "--out", out / "lists.parquet"])
+    values = partial(eh.audit, lists, train=train, test=test, intervals=False, references=False)
+    yield Feature("audit values", values, None)
     audit = ["audit", lists, "--train", train, "--test", test]
     yield Feature("audit", lambda: eh.audit(lists, train=train, test=test), audit)
     page = out / "report.html"
@@ -94,30 +96,73 @@ def features(folder: Path, users: int) -> Iterator[Feature]:
     yield Feature("run", lambda: eh.run(log, out=out / "run"), ["run", log, "--out", out / "run"])
 
 
-def measured(feature: Feature, *, warm_up: bool) -> list[object]:
-    if warm_up:
-        feature.python()
-    seconds = timed(feature.python).seconds
-    process = None if feature.command is None else in_new_process("-m", "evenhand", *feature.command)
-    with threadpool_limits(1, "blas"):
-        peer = "" if feature.peer is None else f"{timed(feature.peer).seconds / seconds:.1f}x"
-    return [f"{seconds:.3f}", "" if process is None else f"{process.seconds:.1f} ({process.peak_gb:.2f})", peer]
+def best_call(work: Callable[[], object]) -> float:
+    """As in `peer_jobs`."""
+    seconds: list[float] = []
+    while len(seconds) < 4 and sum(seconds) < 3:
+        seconds.append(timed(work).seconds)
+    return min(seconds)
+
+
+def best_process(*command: object, **options: Any) -> Process:
+    first = in_new_process(*command, **options)
+    return first if first.seconds > 3 else min(first, *(in_new_process(*command, **options) for _ in range(2)))
+
+
+def beside(ours: float, theirs: dict[str, float]) -> str:
+    if not theirs:
+        return ""
+    library = min(theirs, key=theirs.__getitem__)
+    if math.isinf(theirs[library]):
+        return f"over {_PEER_LIMIT / ours:,.0f}× {library}"
+    return f"{theirs[library] / ours:,.1f}× {library}"
+
+
+def measured(feature: Feature, folder: Path, pythons: dict[str, str]) -> list[object]:
+    call, calls, processes = best_call(feature.python), {}, {}
+    process = None if feature.command is None else best_process("-m", "evenhand", *feature.command)
+    for library, python in pythons.items():
+        if feature.name in FEATURES[library]:
+            job = _JOBS, library, feature.name, folder
+            calls[library] = processes[library] = best_process(
+                *job, "process", python=python, limit=_PEER_LIMIT
+            ).seconds
+            if math.isfinite(processes[library]):
+                calls[library] = float(in_new_process(*job, "call", python=python).output.split()[-1])
+    row = [f"{call:.3g}", beside(call, calls)]
+    if process is None:
+        return [*row, "", ""]
+    return [*row, f"{process.seconds:.2f} ({process.peak_gb:.2f})", beside(process.seconds, processes)]
+
+
+def peers_in(pythons: list[str]) -> dict[str, str]:
+    """The first Python that has each library."""
+    ask = f"from importlib.util import find_spec; print(*filter(find_spec, {list(FEATURES)}))"
+    return {
+        name: python for python in pythons[::-1] for name in in_new_process("-c", ask, python=python).output.split()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=2000, help="At 1x. Items are half as many, and rows 25 times.")
     parser.add_argument("--only", action="append", help="Only features whose name holds this.")
+    parser.add_argument(
+        "--peer", action="append", default=[], help="A Python that has RecTools, LensKit or FairDiverse."
+    )
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    rows: dict[str, list[object]] = {}
+    compileall.compile_dir(Path(eh.__file__).parent, quiet=1)  # As pip does, unless the install is editable.
+    pythons = peers_in([sys.executable, *arguments.peer])
+    print(f"Peers: {', '.join(pythons)}. Not found: {', '.join(FEATURES.keys() - pythons) or 'none'}.\n")
     for scale in (1, 10):
-        with tempfile.TemporaryDirectory() as folder:
-            for feature in features(Path(folder), scale * arguments.users):
-                if any(text in feature.name for text in arguments.only or [""]):
-                    rows.setdefault(feature.name, [feature.name]).extend(measured(feature, warm_up=scale == 1))
-    columns = "Python, s", "Command, s (GB)", "Against implicit"
-    print_table(["Feature", *(f"{scale}: {name}" for scale in ("1x", "10x") for name in columns)], list(rows.values()))
+        with tempfile.TemporaryDirectory() as name:
+            rows = [
+                [feature.name, *measured(feature, Path(name), pythons)]
+                for feature in features(Path(name), scale * arguments.users)
+                if any(text in feature.name for text in arguments.only or [""])
+            ]
+        print_table([f"{scale}x", "Python, s", "As fast as", "Command, s (GB)", "As fast as"], rows)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,22 @@ import sys
 import time
 import types
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 PACKAGE = "fairdiverse.recommendation"
+METHODS: dict[str, tuple[str, dict[str, float]]] = {
+    "fairrec": ("FairRec", {"para": 0.25}),
+    "cpfair": ("CPFair", {"lambda": 1}),
+    "p-mmf": ("PMMF", {"lambda": 30, "learning_rate": 0.5, "gamma": 0.2}),
+    "elasticrank": ("ElasticRank", {"lambda": 1, "t": 1.05, "anchor_rate": 0.1}),
+}
 
 
-def reranker(name: str, providers: np.ndarray) -> type | None:
-    """Its class, without the package's own start-up, which needs PyTorch, Gurobi and a prepared data folder."""
+def ranker(name: str, settings: dict[str, float], providers: np.ndarray) -> Any:
+    """Made without the package's own start-up, which needs PyTorch, Gurobi and a prepared data folder."""
+    os.environ["TQDM_DISABLE"] = "1"
     spec = importlib.util.find_spec("fairdiverse")
     assert spec is not None
     assert spec.origin is not None
@@ -25,23 +33,17 @@ def reranker(name: str, providers: np.ndarray) -> type | None:
     # Its own matrix holds integers, which it would convert again for every user. Floats are its best case.
     members = np.eye(providers.max() + 1)[providers]
     vars(sys.modules[f"{PACKAGE}.utils"])["Build_Adjecent_Matrix"] = lambda _: (members, dict(enumerate(providers)))
-    module = f"{PACKAGE}.rerank_model.{name}"
-    return getattr(importlib.import_module(module), name) if importlib.util.find_spec(module) else None
+    method = getattr(importlib.import_module(f"{PACKAGE}.rerank_model.{name}"), name)
+    return method({"item_num": len(providers), "group_num": providers.max() + 1, **settings})
 
 
 def main() -> None:
-    os.environ["TQDM_DISABLE"] = "1"
-    name, settings, arrays = sys.argv[1], json.loads(sys.argv[2]), np.load(sys.argv[3])
-    scores, providers = arrays["scores"], arrays["providers"]
-    method = reranker(name, providers)
-    if method is None:
-        print("null")
-        return
-    ranker = method({"item_num": len(providers), "group_num": providers.max() + 1, **settings})
+    arrays = np.load(sys.argv[2])
+    scores, method = arrays["scores"], ranker(*METHODS[sys.argv[1]], arrays["providers"])
     seconds: list[float] = []
     while len(seconds) < 5 and sum(seconds) < 2:
         started = time.process_time()
-        lists = ranker.rerank(scores, 10)
+        lists = method.rerank(scores, 10)
         seconds.append(time.process_time() - started)
     print(json.dumps({"seconds": min(seconds), "lists": [list(map(int, lists[user])) for user in range(len(scores))]}))
 

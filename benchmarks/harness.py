@@ -47,17 +47,19 @@ class Process(NamedTuple):
 _MEASURE = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
+try:
+    subprocess.run(sys.argv[2:], check=True, timeout=float(sys.argv[1]))
+except subprocess.TimeoutExpired:
+    started = float("-inf")
 print(f"\\n{time.perf_counter() - started} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}", end="")
 """
 
 
-def in_new_process(*command: object, python: str | Path = sys.executable) -> Process:
-    """Run `python COMMAND...` to its end, start-up included."""
-    arguments = [sys.executable, "-S", "-c", _MEASURE, str(python), *map(str, command)]
-    output, _, figures = subprocess.run(arguments, stdout=subprocess.PIPE, text=True, check=True).stdout.rpartition(
-        "\n"
-    )
+def in_new_process(*command: object, python: str | Path = sys.executable, limit: float = 1e6) -> Process:
+    """Run `python COMMAND...`, start-up included. One that is stopped at the limit has taken infinite seconds."""
+    arguments = [sys.executable, "-S", "-c", _MEASURE, str(limit), str(python), *map(str, command)]
+    printed = subprocess.run(arguments, stdout=subprocess.PIPE, text=True, check=True).stdout
+    output, _, figures = printed.rpartition("\n")
     seconds, kilobytes = map(float, figures.split())
     return Process(seconds, kilobytes * 1024 / 1e9, output)
 

@@ -1,9 +1,9 @@
 """The re-rankers' speed beside FairDiverse's, and their time and memory on a large catalogue.
 
-    python -m venv PEER && PEER/bin/pip install cvxpy tqdm && PEER/bin/pip install --no-deps fairdiverse
+    python -m venv PEER && PEER/bin/pip install cvxpy tqdm pandas pyarrow && PEER/bin/pip install --no-deps fairdiverse
     OMP_NUM_THREADS=1 python -m benchmarks.rerankers --peer PEER/bin/python
 
-FairDiverse 1.0.0 lacks ElasticRank; for that row, install it from its repository.
+FairDiverse 1.0.0 lacks ElasticRank; install it from its repository.
 """
 
 import argparse
@@ -22,18 +22,13 @@ from evenhand.ranking.engine import Request
 from evenhand.registry import method_class
 
 RERANKERS = ("fairrec", "dpp", "uof", "cpfair", "p-mmf", "elasticrank", "xquad", "calibrated", "magnitude")
-_P_MMF = {"lambda": 30, "learning_rate": 0.5, "gamma": 0.2}
-_ELASTIC = {"lambda": 1, "t": 1.05, "anchor_rate": 0.1}
-MATCHES: list[tuple[str, str, Any, str, dict[str, float]]] = [
-    ("ml-100k", "items", eh.FairRec(strength=0.25, whole_copies=True), "FairRec", {"para": 0.25}),
-    ("ml-100k", "groups", eh.PMMF(strength=1, providers="groups"), "PMMF", _P_MMF),
-    ("ml-100k", "items", eh.ElasticRank(strength=0.5), "ElasticRank", _ELASTIC),
+MATCHES: list[tuple[str, str, Any]] = [
+    ("ml-100k", "items", eh.FairRec(strength=0.25, whole_copies=True)),
+    ("ml-100k", "groups", eh.PMMF(strength=1, providers="groups")),
+    ("ml-100k", "items", eh.ElasticRank(strength=0.5)),
     *(
-        (name, "groups", *pair)
-        for pair in (
-            (eh.ElasticRank(strength=0.5, providers="groups"), "ElasticRank", _ELASTIC),
-            (eh.CPFair(strength=0.5), "CPFair", {"lambda": 1}),
-        )
+        (name, "groups", method)
+        for method in (eh.ElasticRank(strength=0.5, providers="groups"), eh.CPFair(strength=0.5))
         for name in ("ml-100k", "ml-1m", "amazon-grocery")
     ),
 ]
@@ -42,7 +37,7 @@ MATCHES: list[tuple[str, str, Any, str, dict[str, float]]] = [
 def beside_fairdiverse(peer: Path, folder: Path) -> None:
     """FairDiverse starts from a finished matrix of scores. Our CPU time includes working the scores out."""
     rows = []
-    for name, providers, method, their_name, their_settings in MATCHES:
+    for name, providers, method in MATCHES:
         model = yardstick(name)[1]
         request = Request.everyone(model.data.train, 10)
         scores = expit(model.scorer.block(request.users, request.items))  # It needs them positive, and seen ones 0.
@@ -50,15 +45,13 @@ def beside_fairdiverse(peer: Path, folder: Path) -> None:
         labels = request.items if providers == "items" else model.data.item_groups.labels
         np.savez(folder / "scores.npz", scores=scores, providers=labels)
         script = Path(__file__).with_name("fairdiverse_peer.py")
-        done = in_new_process(script, their_name, json.dumps(their_settings), folder / "scores.npz", python=peer)
+        done = in_new_process(script, method.name, folder / "scores.npz", python=peer)
         rank = partial(method.fit(model).rank, request)
         ours, theirs = min(timed(rank).cpu_seconds for _ in range(5)), json.loads(done.output)
-        figures = (
-            ["not installed", ""] if theirs is None else [round(1000 * theirs["seconds"]), theirs["seconds"] / ours]
-        )
+        figures = round(1000 * theirs["seconds"]), theirs["seconds"] / ours
         plain = min(timed(partial(model.rank, request)).cpu_seconds for _ in range(5))
         rows.append([method.name, name, labels.max() + 1, 1000 * plain, 1000 * ours, *figures])
-        if their_name == "FairRec" and theirs is not None:
+        if method.name == "fairrec":
             same = (rank().items[:, :, None] == np.array(theirs["lists"])[:, None, :]).any(axis=2).mean()
             print(f"FairRec: {same:.2%} of the slots hold the same item in both.\n")
     print_table(["Method", "Data", "Providers", "Plain top k, ms", "evenhand, ms", "FairDiverse, ms", "Ratio"], rows)
