@@ -153,7 +153,9 @@ def test_all_are_repaired_and_audited_by_the_groups_that_a_fitted_model_brings(p
     models = ["popular", als().fit(parts.train, **by_seller)]
     brought, told = (eh.compare(parts, models=models, repairs=[], **QUICK, **groups) for groups in ({}, by_seller))
     assert (brought.metric, brought.settings["item_group"]) == ("rsp", "seller")
-    assert [entry.test for entry in brought.entries] == [entry.test for entry in told.entries]
+    titled = eh.compare(parts, models=models, repairs=[], **QUICK, items=market.items.select("item", "title"))
+    for found in brought, titled:
+        assert [entry.test for entry in found.entries] == [entry.test for entry in told.entries]
 
 
 def test_a_split_without_validation_rows_is_refused(parts):

@@ -38,8 +38,9 @@ def summarise(
         return measure(rows, catalogue, mdg_shares), *measure_groups(rows, catalogue)
 
     batches = spans(len(occupied), max(1, _CELLS_AT_ONCE // len(catalogue.counts))) or [slice(0)]
-    parts = in_parallel(lambda batch: all_values(sums.without_each(occupied[batch])), batches, "Intervals")
-    values = all_values(total)
+    parts = [values := all_values(total)]
+    if len(sums.users) > 1:
+        parts = in_parallel(lambda batch: all_values(sums.without_each(occupied[batch])), batches, "Intervals")
     left_out = [{name: np.concatenate([part[n][name] for part in parts]) for name in values[n]} for n in range(3)]
     extra, metrics, replicates = allowances(total, catalogue, mdg_shares), {}, {}
     halves = [{name: margin(rows, extra[n].get(name, 0)) for name, rows in left_out[n].items()} for n in range(3)]

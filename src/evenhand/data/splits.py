@@ -102,7 +102,8 @@ def split(
 def _distinct_pairs(rows: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
     """One row for each pair, in id order, and its item's code."""
     users, items = (Ids.of(rows[side]).codes(rows[side]) for side in ("user", "item"))
-    keyed = rows.with_columns(pair=pl.Series(pair_keys(users, items))).sort("pair")
+    keys = pair_keys(users, items)
+    keyed = rows.with_columns(pair=pl.Series(keys))[pl.Series(np.argsort(keys).astype(np.uint32))]
     if (np.diff(keyed["pair"].to_numpy()) == 0).any():
         order = ["pair", *(name for name in ("timestamp", "rating") if name in rows.columns)]
         keyed = keyed.sort(order).filter(pl.col("pair").is_first_distinct())

@@ -105,9 +105,13 @@ def read_ids(source: Any, side: str, what: str | None = None) -> pl.Series:
     return ids if len(ids) < 2 else ids.unique(maintain_order=True)
 
 
+def columns_meant(frame: pl.DataFrame, name: str) -> list[str]:
+    """The columns that a user can mean by `name`: in any letter case, singular or plural."""
+    return named(frame.columns, name) or [column for column in frame.columns if _singular(column) == _singular(name)]
+
+
 def find_column(frame: pl.DataFrame, name: str, what: str = "the table") -> str:
-    """The column that a user means by `name`: in any letter case, singular or plural."""
-    found = named(frame.columns, name) or [column for column in frame.columns if _singular(column) == _singular(name)]
+    found = columns_meant(frame, name)
     if len(found) > 1:
         raise InputError(f"In {what}, {name!r} could be any of {listed(found)}. Spell it exactly.")
     if not found:

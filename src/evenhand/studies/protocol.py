@@ -15,7 +15,7 @@ from evenhand.auditing.result import Audit
 from evenhand.data.dataset import Dataset
 from evenhand.data.sources import Source
 from evenhand.data.splits import By, Split, split, split_folder
-from evenhand.data.tables import read_side_table
+from evenhand.data.tables import columns_meant, read_side_table
 from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.ranking.engine import check_k
@@ -99,11 +99,9 @@ class Protocol:
 
     def grouped_like(self, model: Model) -> Self:
         """With the groups of an adopted model, which may have brought its own, so that audit and repair agree."""
-        data, users, items = model.data, self.users, self.items
-        if users is None and data.user_group and data.user_table is not None:
-            users = data.user_table.select(data.users.labels.alias("user"), pl.all())
-        if items is None and data.item_group and data.item_table is not None:
-            items = data.item_table.select(data.items.labels.alias("item"), pl.all())
+        data = model.data
+        users = _with_group(self.users, data.user_table, data.users.labels.alias("user"), data.user_group)
+        items = _with_group(self.items, data.item_table, data.items.labels.alias("item"), data.item_group)
         return replace(self, users=users, items=items, user_group=data.user_group, item_group=data.item_group)
 
     def validation(self, data: Dataset) -> csr_array | None:
@@ -139,6 +137,15 @@ class Protocol:
             item_group=self.item_group,
             references=references,
         )
+
+
+def _with_group(
+    given: pl.DataFrame | None, stored: pl.DataFrame | None, ids: pl.Series, group: str | None
+) -> pl.DataFrame | None:
+    """The given table where it has the group's column, else the model's own, which holds the given columns too."""
+    if group is None or stored is None or (given is not None and columns_meant(given, group)):
+        return given
+    return stored.select(ids, pl.all())
 
 
 def is_split(interactions: Source | Split) -> bool:

@@ -85,7 +85,7 @@ class _Turned(Scorer):
 def _choose(indptr: Array, items: Array, scores: Floats, price: Floats, chosen: Array) -> None:
     """Bring each row of `chosen` to the user's best pairs. Little changes between sweeps, so it starts from there."""
     k = chosen.shape[1]
-    held, room = np.empty(k, np.float32), np.empty(np.diff(indptr).max(), np.float32)
+    held, room = np.empty(k, np.float32), np.empty(len(price), np.float32)
     for user in range(len(chosen)):
         first, end = indptr[user], indptr[user + 1]
         if end - first > k:
