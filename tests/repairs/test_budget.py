@@ -28,6 +28,15 @@ def test_a_lucky_dip_further_up_is_not_taken(judge):
     assert search(judge, lambda strength: 0.05 if 0.2 < strength < 0.6 else 0)[0] <= 0.2
 
 
+@pytest.mark.parametrize(("first_loss", "expected"), [(0.02, 0.4), (0.04, 0.1)])
+def test_a_first_step_that_fails_by_its_margin_alone_does_not_end_the_search(judge, first_loss, expected):
+    def trial(strength):
+        loss = first_loss if 0.1 < strength < 0.2 else 0.1 * (strength > 0.4)
+        return Trial(strength, loss, 0.01, loss + 0.02, {})
+
+    assert expected - 1 / 128 < strongest_within(0.03, judge, trial)[0] <= expected
+
+
 def test_a_budget_that_nothing_keeps_leaves_the_lists_and_says_so(judge, caplog):
     assert search(judge, lambda strength: 1)[0] == 0
     assert "stay as they were" in caplog.text

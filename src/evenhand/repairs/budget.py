@@ -178,7 +178,8 @@ def _lost(before: Doubles, after: Doubles) -> tuple[float, float]:
 def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Trial]) -> tuple[float, list[Trial]]:
     """The strength, and the curve that was walked.
 
-    It climbs until the budget is first broken and then narrows down, so a lucky dip further up is never taken.
+    It climbs until the budget is first broken and then narrows down, so a lucky dip further up is not taken. But
+    a first step that fails by its margin alone says little of where the curve is going, so then it tries the second.
     """
     if not judge.base_ndcg.any():
         raise InputError(
@@ -191,8 +192,10 @@ def strongest_within(max_loss: float, judge: Judge, trial: Callable[[float], Tri
         strength = within + 1 / _GRID if beyond is None else (within + beyond) / 2
         halvings += beyond is not None
         curve.append(trial(strength))
+        if len(curve) == 2 and curve[-1].loss <= max_loss < curve[-1].bound:
+            curve.append(trial(2 * strength))
         if curve[-1].bound <= max_loss:
-            within = strength
+            within = curve[-1].strength
         else:
             beyond = strength
         if within == 1 or halvings == _HALVINGS:
