@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 import evenhand as eh
-from benchmarks.harness import DATA, peak_gb, print_table, side_by_side, timed, yardstick
+from benchmarks.harness import DATA, implicit_top_k, peak_gb, print_table, side_by_side, timed, yardstick
 from evenhand.repairs.scene import Scene
 from evenhand.studies.protocol import Protocol
 
@@ -153,16 +153,11 @@ def sellers():
 
 
 def speed():
-    from implicit.cpu.als import AlternatingLeastSquares
-    from scipy.sparse import csr_matrix
-
     parts, base = yardstick("gowalla")
-    peer, seen = AlternatingLeastSquares(), csr_matrix(base.data.train)
-    peer.user_factors, peer.item_factors = base.scorer.vectors
     fair = eh.Balance().fit(base, parts.valid)
     timings = side_by_side(
         {
-            "implicit, all users, plain factors": lambda: peer.recommend(np.arange(seen.shape[0]), seen, N=10),
+            "implicit, all users, plain factors": implicit_top_k(base),
             "balance, fit with the budget search": lambda: eh.Balance().fit(base, parts.valid),
             "evenhand, all users, repaired": fair.recommend,
         },

@@ -31,6 +31,7 @@ _PEER_LIMIT = 30
 """Seconds."""
 _ALS = {"factors": 64, "regularization": 30, "alpha": 10}
 _READ_CONTENT = "content-knn", "deepmusic", "dropoutnet", "heater"
+_IMPORTS = [f"import numpy, scipy.sparse, polars{more}" for more in ("", ", numba", ", numba, torch")]
 _JOBS = Path(__file__).with_name("peer_jobs.py")
 
 
@@ -155,6 +156,10 @@ def main() -> None:
     compileall.compile_dir(Path(eh.__file__).parent, quiet=1)  # As pip does, unless the install is editable.
     pythons = peers_in([sys.executable, *arguments.peer])
     print(f"Peers: {', '.join(pythons)}. Not found: {', '.join(FEATURES.keys() - pythons) or 'none'}.\n")
+    starts = {"evenhand --help": ["-m", "evenhand", "--help"]} | {code: ["-c", code] for code in _IMPORTS}
+    print_table(
+        ["Process", "Seconds"], [[f"`{name}`", f"{best_process(*run).seconds:.2f}"] for name, run in starts.items()]
+    )
     for scale in (1, 10):
         with tempfile.TemporaryDirectory() as name:
             rows = [

@@ -9,7 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
+
 import evenhand as eh
+from evenhand.threads import worker_count
 
 DATA = Path(os.environ.get("EVENHAND_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
@@ -45,12 +50,16 @@ class Process(NamedTuple):
 
 # A process starts with the peak memory of the one that forked it, so a small one in between does the forking.
 _MEASURE = """
-import resource, subprocess, sys, time
+import resource, subprocess, sys, threading, time
 started = time.perf_counter()
-try:
-    subprocess.run(sys.argv[2:], check=True, timeout=float(sys.argv[1]))
-except subprocess.TimeoutExpired:
-    started = float("-inf")
+process = subprocess.Popen(sys.argv[2:])
+limit = threading.Timer(float(sys.argv[1]), process.kill)  # A wait with a timeout would look only every 50 ms.
+limit.start()
+status, stopped = process.wait(), time.perf_counter() - started >= float(sys.argv[1])
+limit.cancel()
+if status and not stopped:
+    sys.exit(status)
+started = float("-inf") if stopped else started
 print(f"\\n{time.perf_counter() - started} {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}", end="")
 """
 
@@ -62,6 +71,21 @@ def in_new_process(*command: object, python: str | Path = sys.executable, limit:
     output, _, figures = printed.rpartition("\n")
     seconds, kilobytes = map(float, figures.split())
     return Process(seconds, kilobytes * 1024 / 1e9, output)
+
+
+def implicit_top_k(model: Any, k: int = 10) -> Callable[[], Any]:
+    """implicit's lists for all the model's users, at its fastest: on its own threads, with none in BLAS."""
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    with threadpool_limits(1, "blas"):
+        peer, seen = AlternatingLeastSquares(num_threads=worker_count()), csr_matrix(model.data.train)
+    peer.user_factors, peer.item_factors = model.scorer.vectors
+
+    def top_k() -> Any:
+        with threadpool_limits(1, "blas"):
+            return peer.recommend(np.arange(seen.shape[0]), seen, N=k)
+
+    return top_k
 
 
 def yardstick(name: str) -> tuple[Any, Any]:

@@ -10,12 +10,9 @@ import argparse
 import faiss
 import numpy as np
 import polars as pl
-from implicit.cpu.als import AlternatingLeastSquares
-from scipy.sparse import csr_matrix
-from threadpoolctl import threadpool_limits
 
 import evenhand as eh
-from benchmarks.harness import DATA, print_table, side_by_side, yardstick
+from benchmarks.harness import DATA, implicit_top_k, print_table, side_by_side, yardstick
 from evenhand.threads import spans, worker_count
 
 K = 10
@@ -34,10 +31,6 @@ def random_factors(n_users: int, n_items: int, width: int) -> eh.Model:
 
 def measure(name: str, model: eh.Model, rounds: int, clock: str) -> list[object]:
     users, items = model.scorer.vectors
-    seen, everyone = csr_matrix(model.data.train), np.arange(len(users))
-    with threadpool_limits(1, "blas"):
-        peer = AlternatingLeastSquares(users.shape[1], num_threads=worker_count())
-    peer.user_factors, peer.item_factors = users, items
     flat = faiss.IndexFlatIP(users.shape[1])
     flat.add(items)
 
@@ -51,7 +44,7 @@ def measure(name: str, model: eh.Model, rounds: int, clock: str) -> list[object]
     times = side_by_side(
         {
             "evenhand": lambda: model.recommend(k=K),
-            "implicit": lambda: peer.recommend(everyone, seen, N=K),
+            "implicit": implicit_top_k(model, K),
             "faiss": lambda: flat.search(users, K),  # It cannot leave out seen items, so it has less to do.
             "product": bare_product,
         },

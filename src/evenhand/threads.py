@@ -3,8 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -13,6 +14,8 @@ from evenhand.progress import track
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
+
+_WORKER = "evenhand-worker"
 
 _lock = threading.Lock()
 _holders = 0
@@ -53,10 +56,17 @@ def in_parallel(work: Callable[[_Task], _Result], tasks: Sequence[_Task], descri
     """The results of `work` on each task, in order."""
     if len(tasks) <= 1:
         return [work(task) for task in tasks]
-    if worker_count() == 1:
+    # A worker that waited for other workers could wait for ever.
+    if worker_count() == 1 or threading.current_thread().name.startswith(_WORKER):
         return [work(task) for task in track(tasks, description)]
-    with ThreadPoolExecutor(worker_count()) as pool:
-        try:
-            return list(track(pool.map(work, tasks), description, len(tasks)))
-        finally:
-            pool.shutdown(cancel_futures=True)  # So that Ctrl-C does not wait for the rest.
+    futures = [_pool(worker_count(), os.getpid()).submit(work, task) for task in tasks]
+    try:
+        return [future.result() for future in track(futures, description)]
+    finally:
+        wait([future for future in futures if not future.cancel()])  # So that Ctrl-C does not wait for the rest.
+
+
+@cache
+def _pool(size: int, _process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes longer than a small job. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(size, _WORKER)

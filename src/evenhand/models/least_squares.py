@@ -15,9 +15,9 @@ from evenhand.threads import in_parallel, one_blas_thread, spans
 _DESCENT_STEPS = 3
 _RESIDUAL, _DIRECTION, _PRODUCT = range(3)
 _CELLS_AT_ONCE = 1 << 18
-_WORK_IN_A_TASK = 1 << 17
+_WORK_IN_A_TASK = 1 << 15
 """Pairs and rows."""
-_ROWS_AT_ONCE = 1 << 13
+_ROWS_AT_ONCE = 1 << 12
 
 
 def alternated(
