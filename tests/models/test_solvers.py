@@ -10,6 +10,7 @@ from scipy.stats import ttest_1samp
 import evenhand as eh
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import values_at
+from evenhand.models.least_squares import converged, solved
 from evenhand.models.pairwise import Descent
 
 
@@ -33,6 +34,13 @@ def test_als_finds_the_factors_that_implicit_does(base, width):
     theirs.fit(csr_matrix(base.data.train), show_progress=False)
     np.testing.assert_allclose(ours.scorer.user_factors, theirs.user_factors, atol=2e-3)
     np.testing.assert_allclose(ours.scorer.item_factors, theirs.item_factors, atol=2e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.5, 5, 500])
+def test_the_steps_of_an_update_reach_the_exact_solution(base, alpha):
+    pairs, users = base.data.train.T.tocsr(), base.scorer.user_factors
+    exact = solved(pairs, users, users.T.astype(float) @ users, alpha, 0.1)
+    np.testing.assert_allclose(converged(pairs, users, alpha, 0.1), exact, atol=1e-4 * np.abs(exact).max())
 
 
 def test_als_that_overflows_says_which_setting_to_change(base):

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Doubles, Floats
+from evenhand.arrays import Floats
 from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
@@ -43,12 +43,16 @@ class ALS(Trainer):
         return start._searched(open_settings, Grader.of(data, valid))
 
     def user_vectors(self, model: Model, history: csr_array) -> Floats:
+        from evenhand.models.least_squares import solved  # It imports Numba, here and below.
+
         scorer = model.scorer
         assert isinstance(scorer, FactorScorer)
-        return self._least_squares(history, scorer.item_factors, scorer.item_gram)
+        return solved(history, scorer.item_factors, scorer.item_gram, *self._weights)
 
     def extend(self, model: Model, growth: Growth) -> Model:
         """Users and items with new interactions get their exact solution, the other side held still."""
+        from evenhand.models.least_squares import converged
+
         assert isinstance(model.scorer, FactorScorer)
         users, items = growth.carry("user", model.scorer.user_factors), growth.carry("item", model.scorer.item_factors)
         users[growth.carry("user", model.data.user_counts) == 0] = 0
@@ -59,7 +63,7 @@ class ALS(Trainer):
             (items, users, by_item, changed_items),
             (users, items, train, changed_users),
         ):
-            own[rows] = self._least_squares(pairs[rows], others, (others.T @ others).astype(np.float64))
+            own[rows] = converged(pairs[rows], others, *self._weights)
         return self.model(growth.after, FactorScorer(users, items), history=model.history)
 
     def first_guess(self, data: Dataset) -> dict[str, Any]:
@@ -95,18 +99,13 @@ class ALS(Trainer):
         return best.model(grader.data, best_scorer, history=history)
 
     def _solve(self, train: csr_array) -> FactorScorer:
-        from evenhand.models.least_squares import alternated  # It imports Numba.
+        from evenhand.models.least_squares import alternated
 
         assert self.factors is not None
         check_memory(16 * sum(train.shape) * self.factors + 8 * train.nnz, "training ALS")
         random = np.random.default_rng(self.seed)
         users, items = (random.random((n, self.factors), np.float32) * 0.01 for n in train.shape)
         return FactorScorer(*alternated(train, users, items, *self._weights, self.iterations))
-
-    def _least_squares(self, pairs: csr_array, others: Floats, gram: Doubles) -> Floats:
-        from evenhand.models.least_squares import solved
-
-        return solved(pairs, others, gram, *self._weights)
 
     @property
     def _weights(self) -> tuple[float, float]:

@@ -36,15 +36,26 @@ def alternated(
                 strengths, axes = np.linalg.eigh(_gram(others[:, :width]))
                 _turn(axes, users, items)
                 diagonal = padded((np.maximum(strengths, 0) + penalty).astype(np.float32)[None])
-                _descend(pairs, own, others, diagonal, alpha)
+                _descend(pairs, own, others, diagonal, alpha, _DESCENT_STEPS)
                 turned = turned @ axes
         _gram(items)  # It checks the last turn.
         _turn(turned.T, users, items)
     return users[:, :width], items[:, :width]
 
 
+def converged(pairs: csr_array, others: Floats, alpha: float, penalty: float) -> Floats:
+    """`solved` for many rows, to float32's precision. In the axes where G + λI is 1, few steps get there."""
+    width = others.shape[1]
+    with one_blas_thread():
+        strengths, axes = np.linalg.eigh(_gram(others))
+        whitening = (axes / np.sqrt(np.maximum(strengths, 0) + penalty)).astype(np.float32)
+        own, ones = padded(np.zeros((pairs.shape[0], width), np.float32)), padded(np.ones((1, width), np.float32))
+        _descend(pairs, own, padded(others @ whitening), ones, alpha, 10 + 3 * width)
+        return own[:, :width] @ whitening.T
+
+
 def solved(pairs: csr_array, others: Floats, gram: Doubles, alpha: float, penalty: float) -> Floats:
-    """Each row's exact solution."""
+    """Each row's exact solution, whatever the other rows."""
     width = others.shape[1]
     vectors, penalised = np.empty((pairs.shape[0], width), np.float32), gram + penalty * np.eye(width)
     for rows in spans(len(vectors), 1 + _CELLS_AT_ONCE // width**2):
@@ -70,21 +81,21 @@ def _turn(axes: Doubles, *sides: Floats) -> None:
     in_parallel(lambda block: np.matmul(block, rounded, out=block), blocks, "Training ALS")
 
 
-def _descend(pairs: csr_array, own: Floats, others: Floats, diagonal: Floats, alpha: float) -> None:
+def _descend(pairs: csr_array, own: Floats, others: Floats, diagonal: Floats, alpha: float, steps: int) -> None:
     done = pairs.indptr + 4 * np.arange(len(own) + 1)
     edges = np.unique(np.r_[np.searchsorted(done, np.arange(0, done[-1], _WORK_IN_A_TASK)), len(own)])
 
     def descend(n: int) -> None:
         first, end = edges[n : n + 2]
         bounds, work = pairs.indptr[first : end + 1], padded(np.zeros((3, own.shape[1]), np.float32))
-        _conjugate_gradient(bounds, pairs.indices, own[first:end], others, diagonal, float(alpha), work)
+        _conjugate_gradient(bounds, pairs.indices, own[first:end], others, diagonal, float(alpha), steps, work)
 
     in_parallel(descend, range(len(edges) - 1), "Training ALS")
 
 
 @inner_kernel
 def _conjugate_gradient(
-    indptr: Array, indices: Array, own: Floats, others: Floats, diagonal: Floats, alpha: float, work: Floats
+    indptr: Array, indices: Array, own: Floats, others: Floats, diagonal: Floats, alpha: float, steps: int, work: Floats
 ) -> None:
     """`work` has a row for the residual, the direction and its product with the equation's matrix."""
     columns, extra = range(0, own.shape[1], LANES), np.float32(alpha - 1)
@@ -103,8 +114,9 @@ def _conjugate_gradient(
             store(work, _DIRECTION, d, residual)
             squares = squares + residual * residual
         size = total(squares)
-        for _ in range(_DESCENT_STEPS):
-            if size < 1e-20:
+        enough = max(1e-20, 1e-14 * size)
+        for _ in range(steps):
+            if size < enough:
                 break
             _multiply(others, theirs, diagonal, np.float32(0), extra, work)
             curvature = squares = spread(0)
