@@ -51,7 +51,7 @@ def converged(pairs: csr_array, others: Floats, alpha: float, penalty: float) ->
         whitening = (axes / np.sqrt(np.maximum(strengths, 0) + penalty)).astype(np.float32)
         own, ones = padded(np.zeros((pairs.shape[0], width), np.float32)), padded(np.ones((1, width), np.float32))
         _descend(pairs, own, padded(others @ whitening), ones, alpha, 10 + 3 * width)
-        return own[:, :width] @ whitening.T
+        return np.asarray(own[:, :width] @ whitening.T)
 
 
 def solved(pairs: csr_array, others: Floats, gram: Doubles, alpha: float, penalty: float) -> Floats:
