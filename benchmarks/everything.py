@@ -115,7 +115,7 @@ def beside(ours: float, theirs: dict[str, float]) -> str:
         return ""
     library = min(theirs, key=theirs.__getitem__)
     if math.isinf(theirs[library]):
-        return f"over {_PEER_LIMIT / ours:,.0f}× {library}"
+        return f"over {int(_PEER_LIMIT / ours):,}× {library}"
     return f"{theirs[library] / ours:,.1f}× {library}"
 
 
@@ -167,7 +167,7 @@ def main() -> None:
                 for feature in features(Path(name), scale * arguments.users)
                 if any(text in feature.name for text in arguments.only or [""])
             ]
-        print_table([f"{scale}x", "Python, s", "As fast as", "Command, s (GB)", "As fast as"], rows)
+        print_table([f"{scale}x", "Python, s", "Against the peer", "Command, s (GB)", "Against the peer"], rows)
 
 
 if __name__ == "__main__":
