@@ -12,12 +12,14 @@ from evenhand.models.lanes import LANES, load, padded, spread, store, total
 from evenhand.progress import track
 from evenhand.threads import in_parallel, one_blas_thread, spans
 
+_Until = tuple[int, float]
+"""The most steps, and the share of the squared residual that may be left."""
 _DESCENT_STEPS = 3
 _RESIDUAL, _DIRECTION, _PRODUCT = range(3)
 _CELLS_AT_ONCE = 1 << 18
 _WORK_IN_A_TASK = 1 << 15
 """Pairs and rows."""
-_ROWS_AT_ONCE = 1 << 12
+_ROWS_AT_ONCE = 1 << 13
 
 
 def alternated(
@@ -36,7 +38,7 @@ def alternated(
                 strengths, axes = np.linalg.eigh(_gram(others[:, :width]))
                 _turn(axes, users, items)
                 diagonal = padded((np.maximum(strengths, 0) + penalty).astype(np.float32)[None])
-                _descend(pairs, own, others, diagonal, alpha, _DESCENT_STEPS)
+                _descend(pairs, own, others, diagonal, alpha, (_DESCENT_STEPS, 0.0))
                 turned = turned @ axes
         _gram(items)  # It checks the last turn.
         _turn(turned.T, users, items)
@@ -50,7 +52,7 @@ def converged(pairs: csr_array, others: Floats, alpha: float, penalty: float) ->
         strengths, axes = np.linalg.eigh(_gram(others))
         whitening = (axes / np.sqrt(np.maximum(strengths, 0) + penalty)).astype(np.float32)
         own, ones = padded(np.zeros((pairs.shape[0], width), np.float32)), padded(np.ones((1, width), np.float32))
-        _descend(pairs, own, padded(others @ whitening), ones, alpha, 10 + 3 * width)
+        _descend(pairs, own, padded(others @ whitening), ones, alpha, (10 + 3 * width, 1e-14))
         return np.asarray(own[:, :width] @ whitening.T)
 
 
@@ -81,21 +83,28 @@ def _turn(axes: Doubles, *sides: Floats) -> None:
     in_parallel(lambda block: np.matmul(block, rounded, out=block), blocks, "Training ALS")
 
 
-def _descend(pairs: csr_array, own: Floats, others: Floats, diagonal: Floats, alpha: float, steps: int) -> None:
+def _descend(pairs: csr_array, own: Floats, others: Floats, diagonal: Floats, alpha: float, until: _Until) -> None:
     done = pairs.indptr + 4 * np.arange(len(own) + 1)
     edges = np.unique(np.r_[np.searchsorted(done, np.arange(0, done[-1], _WORK_IN_A_TASK)), len(own)])
 
     def descend(n: int) -> None:
         first, end = edges[n : n + 2]
         bounds, work = pairs.indptr[first : end + 1], padded(np.zeros((3, own.shape[1]), np.float32))
-        _conjugate_gradient(bounds, pairs.indices, own[first:end], others, diagonal, float(alpha), steps, work)
+        _conjugate_gradient(bounds, pairs.indices, own[first:end], others, diagonal, float(alpha), until, work)
 
     in_parallel(descend, range(len(edges) - 1), "Training ALS")
 
 
 @inner_kernel
 def _conjugate_gradient(
-    indptr: Array, indices: Array, own: Floats, others: Floats, diagonal: Floats, alpha: float, steps: int, work: Floats
+    indptr: Array,
+    indices: Array,
+    own: Floats,
+    others: Floats,
+    diagonal: Floats,
+    alpha: float,
+    until: _Until,
+    work: Floats,
 ) -> None:
     """`work` has a row for the residual, the direction and its product with the equation's matrix."""
     columns, extra = range(0, own.shape[1], LANES), np.float32(alpha - 1)
@@ -114,7 +123,7 @@ def _conjugate_gradient(
             store(work, _DIRECTION, d, residual)
             squares = squares + residual * residual
         size = total(squares)
-        enough = max(1e-20, 1e-14 * size)
+        steps, enough = until[0], max(1e-20, until[1] * size)
         for _ in range(steps):
             if size < enough:
                 break

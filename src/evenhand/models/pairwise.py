@@ -1,8 +1,7 @@
 """Epochs of BPR's stochastic gradient descent on several threads, with a result that does not depend on them.
 
-Users and items are each cut into parts, and threads work at the same time only on different parts of both (Gemulla,
-Nijkamp, Haas and Sismanis, KDD 2011). The items are cut afresh for each epoch, so a negative that is drawn from the
-positive's part is any other item with equal chance.
+Users and items are each cut into parts, and threads work at the same time only on different parts of both. The items
+are cut afresh for each epoch, so a negative that is drawn from the positive's part is any other item with equal chance.
 """
 
 from functools import partial
