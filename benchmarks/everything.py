@@ -22,8 +22,8 @@ import numpy as np
 from scipy.sparse import csr_matrix, save_npz
 
 import evenhand as eh
-from benchmarks.harness import Process, in_new_process, print_table, timed
-from benchmarks.peer_jobs import FEATURES
+from benchmarks.harness import Process, in_new_process, print_table
+from benchmarks.peer_jobs import FEATURES, best_call
 from evenhand import registry
 from evenhand.data.dataset import Dataset
 
@@ -95,14 +95,6 @@ def features(folder: Path, users: int) -> Iterator[Feature]:
     later = ["update", stored, "--interactions", valid, "--out", out / "model"]
     yield Feature("update", lambda: eh.update(base, interactions=valid), later)
     yield Feature("run", lambda: eh.run(log, out=out / "run"), ["run", log, "--out", out / "run"])
-
-
-def best_call(work: Callable[[], object]) -> float:
-    """As in `peer_jobs`."""
-    seconds: list[float] = []
-    while len(seconds) < 4 and sum(seconds) < 3:
-        seconds.append(timed(work).seconds)
-    return min(seconds)
 
 
 def best_process(*command: object, **options: Any) -> Process:

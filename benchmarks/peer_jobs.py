@@ -149,15 +149,20 @@ def write(result: Any, path: Path) -> None:
         part.to_parquet(name) if hasattr(part, "to_parquet") else np.save(name, part)
 
 
+def best_call(job: Job) -> float:
+    """Seconds, for the peers and for us alike."""
+    seconds: list[float] = []
+    while len(seconds) < 4 and sum(seconds) < 3:
+        started = time.perf_counter()
+        job()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
+
+
 if __name__ == "__main__":
     library, feature, folder, mode = sys.argv[1:]
     job = globals()[library](feature, Path(folder))
     if mode == "process":
         write(job(), Path(folder, "peer"))
     else:
-        seconds: list[float] = []
-        while len(seconds) < 4 and sum(seconds) < 3:
-            started = time.perf_counter()
-            job()
-            seconds.append(time.perf_counter() - started)
-        print(min(seconds))
+        print(best_call(job))

@@ -57,9 +57,10 @@ def in_parallel(work: Callable[[_Task], _Result], tasks: Sequence[_Task], descri
     if len(tasks) <= 1:
         return [work(task) for task in tasks]
     # A worker that waited for other workers could wait for ever.
-    if worker_count() == 1 or threading.current_thread().name.startswith(_WORKER):
+    if (workers := worker_count()) == 1 or threading.current_thread().name.startswith(_WORKER):
         return [work(task) for task in track(tasks, description)]
-    futures = [_pool(worker_count(), os.getpid()).submit(work, task) for task in tasks]
+    pool = _pool(workers, os.getpid())
+    futures = [pool.submit(work, task) for task in tasks]
     try:
         return [future.result() for future in track(futures, description)]
     finally:

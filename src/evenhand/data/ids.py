@@ -17,6 +17,7 @@ from evenhand.threads import in_parallel, spans
 _WIDEST_TABLE = 1 << 25
 _AT_ONCE = 1 << 16
 """Rows whose temporary arrays stay in the cache."""
+_LOOKED_UP_AS_THEY_ARE = pl.Int64, pl.Int32
 _HANDFUL = 16
 """So few values that a search for each takes less time than starting a Polars query."""
 
@@ -55,9 +56,8 @@ class Ids:
 
     def codes(self, values: pl.Series) -> Codes:
         """The code of each value, or −1 for one that is not among the ids."""
-        if self._table is not None and values.dtype in (pl.Int64, pl.Int32) and not values.has_nulls():
-            return _look_up(values.to_numpy(), *self._table)
-        values = _as_type(values, self.labels.dtype)
+        if self._table is None or values.dtype not in _LOOKED_UP_AS_THEY_ARE or values.has_nulls():
+            values = _as_type(values, self.labels.dtype)
         if not len(self) or not len(values):
             return np.full(len(values), -1, np.int32)
         if self._table is not None and not values.has_nulls():

@@ -35,9 +35,9 @@ def alternated(
     with one_blas_thread():
         for _ in track(range(passes), "Training ALS"):
             for pairs, own, others in turns:
-                strengths, axes = np.linalg.eigh(_gram(others[:, :width]))
+                strengths, axes = _diagonalised(others[:, :width], penalty)
                 _turn(axes, users, items)
-                diagonal = padded((np.maximum(strengths, 0) + penalty).astype(np.float32)[None])
+                diagonal = padded(strengths.astype(np.float32)[None])
                 _descend(pairs, own, others, diagonal, alpha, (_DESCENT_STEPS, 0.0))
                 turned = turned @ axes
         _gram(items)  # It checks the last turn.
@@ -49,8 +49,8 @@ def converged(pairs: csr_array, others: Floats, alpha: float, penalty: float) ->
     """`solved` for many rows, to float32's precision. In the axes where G + λI is 1, few steps get there."""
     width = others.shape[1]
     with one_blas_thread():
-        strengths, axes = np.linalg.eigh(_gram(others))
-        whitening = (axes / np.sqrt(np.maximum(strengths, 0) + penalty)).astype(np.float32)
+        strengths, axes = _diagonalised(others, penalty)
+        whitening = (axes / np.sqrt(strengths)).astype(np.float32)
         own, ones = padded(np.zeros((pairs.shape[0], width), np.float32)), padded(np.ones((1, width), np.float32))
         _descend(pairs, own, padded(others @ whitening), ones, alpha, (10 + 3 * width, 1e-14))
         return np.asarray(own[:, :width] @ whitening.T)
@@ -64,6 +64,12 @@ def solved(pairs: csr_array, others: Floats, gram: Doubles, alpha: float, penalt
         outer, sums = _moments(pairs.indptr[rows.start : rows.stop + 1], pairs.indices, others)
         vectors[rows] = np.linalg.solve(penalised + (alpha - 1) * outer, alpha * sums[..., None])[..., 0]
     return vectors
+
+
+def _diagonalised(others: Floats, penalty: float) -> tuple[Doubles, Doubles]:
+    """The eigenvalues and axes of G + λI."""
+    strengths, axes = np.linalg.eigh(_gram(others))
+    return np.maximum(strengths, 0) + penalty, axes
 
 
 def _gram(vectors: Floats) -> Doubles:

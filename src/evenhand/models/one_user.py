@@ -51,8 +51,13 @@ class OneUser:
             raise InputError(
                 f"A plain list of items as `{option}` is for one user: name them, or give a user, item table."
             )
-        items = read_ids(given, "item", f"the items of `{option}`")
-        return pl.DataFrame([asked.new_from_index(0, len(items)), items])
+        return pairs_of_one(asked, given, f"the items of `{option}`")
+
+
+def pairs_of_one(user: pl.Series, items: Any, what: str) -> pl.DataFrame:
+    """A plain list of items as a `user, item` table."""
+    ids = read_ids(items, "item", what)
+    return pl.DataFrame([user.new_from_index(0, len(ids)), ids])
 
 
 def user_ids(users: Any) -> pl.Series:

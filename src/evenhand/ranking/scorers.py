@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -40,19 +41,10 @@ class Scorer(ABC):
         offset: "FactorScorer | None" = None,
     ) -> "Scorer":
         """user_scale[u] × item_scale[i] × score + price[i] + offset(u, i). Factors stay factors; a table, a table."""
-        n_users, n_items = self.shape
-        left, right = [np.empty((n_users, 0), np.float32)], [np.empty((n_items, 0), np.float32)]
-        if price is not None:
-            left.append(np.ones((n_users, 1), np.float32))
-            right.append(price.astype(np.float32)[:, None])
-        if offset is not None:
-            left.append(offset.user_factors)
-            right.append(offset.item_factors)
-        added = FactorScorer(np.hstack(left), np.hstack(right))
-        return self._folded(_or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added)
+        return self._folded(AdjustedScorer.of(self, user_scale, item_scale, price, offset))
 
-    def _folded(self, user_scale: Floats, item_scale: Floats, added: "FactorScorer") -> "Scorer":
-        return AdjustedScorer(self, user_scale, item_scale, added)
+    def _folded(self, adjusted: "AdjustedScorer") -> "Scorer":
+        return adjusted
 
 
 def _or_ones(scale: Array | None, length: int) -> Floats:
@@ -126,10 +118,10 @@ class FactorScorer(Embeddings):
     def pairs(self, users: Codes, items: Codes) -> Floats:
         return pair_dots(self.user_factors, self.item_factors, users, items)
 
-    def _folded(self, user_scale: Floats, item_scale: Floats, added: "FactorScorer") -> Scorer:
+    def _folded(self, adjusted: "AdjustedScorer") -> Scorer:
         return FactorScorer(
-            _scaled_beside(self.user_factors, user_scale, added.user_factors),
-            _scaled_beside(self.item_factors, item_scale, added.item_factors),
+            _scaled_beside(self.user_factors, adjusted.user_scale, adjusted.added.user_factors),
+            _scaled_beside(self.item_factors, adjusted.item_scale, adjusted.added.item_factors),
         )
 
 
@@ -162,9 +154,9 @@ class TableScorer(Scorer):
         scores[places >= 0] = self.scores.data[places[places >= 0]]
         return scores
 
-    def _folded(self, user_scale: Floats, item_scale: Floats, added: FactorScorer) -> Scorer:
+    def _folded(self, adjusted: "AdjustedScorer") -> Scorer:
         table = self.scores
-        scores = super()._folded(user_scale, item_scale, added).pairs(row_codes(table), table.indices)
+        scores = adjusted.pairs(row_codes(table), table.indices)
         return TableScorer(csr_array((scores, table.indices, table.indptr), shape=table.shape))
 
 
@@ -177,6 +169,27 @@ class AdjustedScorer(Scorer):
     user_scale: Floats
     item_scale: Floats
     added: FactorScorer
+
+    @classmethod
+    def of(
+        cls,
+        base: Scorer,
+        user_scale: Array | None,
+        item_scale: Array | None,
+        price: Array | None,
+        offset: FactorScorer | None,
+    ) -> Self:
+        """Kept apart from the base, whatever its kind."""
+        n_users, n_items = base.shape
+        left, right = [np.empty((n_users, 0), np.float32)], [np.empty((n_items, 0), np.float32)]
+        if price is not None:
+            left.append(np.ones((n_users, 1), np.float32))
+            right.append(price.astype(np.float32)[:, None])
+        if offset is not None:
+            left.append(offset.user_factors)
+            right.append(offset.item_factors)
+        added = FactorScorer(np.hstack(left), np.hstack(right))
+        return cls(base, _or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -15,11 +15,11 @@ from evenhand.data.dataset import each
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, union
 from evenhand.data.sources import Source, as_file
-from evenhand.data.tables import read_ids, read_pairs, read_scores
+from evenhand.data.tables import read_pairs, read_scores
 from evenhand.errors import InputError
 from evenhand.models.cohort import Cohort, scorer_of, with_users
 from evenhand.models.model import Model, labelled
-from evenhand.models.one_user import user_ids
+from evenhand.models.one_user import pairs_of_one, user_ids
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.engine import Request, best_of_one, rank, top_k_of_one
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer, TableScorer
@@ -194,8 +194,7 @@ def _asked_with_history(users: Any, history: Any) -> tuple[pl.Series, pl.DataFra
     if not is_table and not is_records:
         if asked is None or len(asked) != 1:
             raise InputError("A plain list of items is the history of one user: name them, or give a user, item table.")
-        items = read_ids(history, "item", "the history")
-        return asked, pl.DataFrame([asked.new_from_index(0, len(items)), items])
+        return asked, pairs_of_one(asked, history, "the history")
     pairs = read_pairs(history, what="the history")
     if asked is None:
         return pairs["user"].unique(maintain_order=True), pairs

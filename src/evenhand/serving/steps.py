@@ -11,7 +11,7 @@ from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes
 from evenhand.errors import InputError
-from evenhand.models.cohort import SomeUsers, with_users
+from evenhand.models.cohort import with_users
 from evenhand.models.model import Model
 from evenhand.ranking.scorers import AdjustedScorer, FactorScorer, Scorer, TableScorer
 from evenhand.repairs.scene import Adjustment
@@ -80,9 +80,9 @@ class Step:
 
     @cached_property
     def _adjuster(self) -> AdjustedScorer | None:
-        """The adjustment apart from the base scores: those of a wrapped scorer are not folded into it."""
-        wrapped = SomeUsers(self.base.scorer, np.arange(self.base.scorer.shape[0], dtype=np.int32))
-        return None if self.adjustment is None else cast(AdjustedScorer, self.adjustment.of(wrapped))
+        if (parts := self.adjustment) is None:
+            return None
+        return AdjustedScorer.of(self.base.scorer, parts.user_scale, parts.item_scale, parts.price, parts.offset)
 
     def _adjustment_for(self, scorer: Scorer, visitors: Dataset) -> Adjustment | None:
         adjustment = self.adjustment

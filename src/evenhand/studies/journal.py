@@ -22,7 +22,7 @@ from evenhand.errors import InputError
 from evenhand.method import Method
 from evenhand.models.model import Model, load
 
-_LIBRARIES = ("implicit", "numba", "numpy", "polars", "scikit-learn", "scipy", "torch")
+_LIBRARIES = ("numba", "numpy", "polars", "scikit-learn", "scipy", "torch")
 """Those whose versions can change a figure."""
 
 
