@@ -14,7 +14,8 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, int) else value
 
 
-Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], BeforeValidator(_listed)]
+LISTED = BeforeValidator(_listed)
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=8192)], ...], LISTED]
 Epochs = Annotated[int, Field(ge=1, le=100_000, description="Passes over the data; with validation data, the most.")]
 Patience = Annotated[int, Field(ge=1, description="Stop after this many validations without a better one.")]
 ValidateEvery = Annotated[int, Field(ge=1, description="Epochs from one validation to the next.")]

@@ -138,3 +138,9 @@ def test_many_groups_one_group_and_members_of_none(parts):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(eh.InputError, match=next(iter(settings))):
         eh.FAiR(**settings)
+
+
+@pytest.mark.parametrize("widths", [(4097,), (8,) * 33])
+def test_layers_past_the_limits_are_refused(widths):
+    with pytest.raises(eh.InputError, match="discriminator_widths"):
+        eh.FAiR(discriminator_widths=widths)

@@ -1,11 +1,13 @@
 """FAiR's settings: our defaults, and the paper's as presets. Equation numbers are the paper's."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from evenhand.neural.settings import BatchSize, Epochs, LearningRate, NeuralSettings, Patience, Widths
+from evenhand.neural.settings import LISTED, BatchSize, Epochs, LearningRate, NeuralSettings, Patience
+
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], LISTED, Field(max_length=32)]
 
 _PAPER = {
     "pretraining": "ratings",
