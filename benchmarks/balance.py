@@ -83,7 +83,7 @@ def budget(splits="20", *names):
         log = pl.concat(list(vars(eh.Split.read(DATA / "yardstick" / name)).values()))
         runs, als = [], eh.ALS()
         for seed in range(1, 1 + int(splits)):
-            protocol = Protocol(eh.split(log, seed=seed))
+            protocol = Protocol(eh.split(log, "random", seed=seed))
             base = als.fit(protocol.split.train, protocol.split.valid)
             als = base.recipe.build()  # Searched on the first split alone, to save time.
             fair = eh.Balance(max_loss=BUDGET, seed=seed).fit(base, protocol.split.valid)
@@ -121,7 +121,7 @@ def new_item_budget(splits="10"):
         for seed in range(1, 1 + int(splits)):
             protocol = Protocol(eh.split(log, "new-items", seed=seed), items=items)
             base = eh.DeepMusic(hidden=0).learn(protocol.dataset(), None)
-            fair = eh.Balance(max_loss=BUDGET).learn(protocol.scene(base), protocol.validation(base.data))
+            fair = eh.Balance(max_loss=BUDGET).learn(*protocol.validations([base])[0])
             before, after = (protocol.audit(protocol.lists(model), references=False) for model in (base, fair))
             runs.append([1 - after["ndcg"] / before["ndcg"], before["mdg_min20"], after["mdg_min20"]])
             print(name, seed, f"{fair.repair.strength:.3f}", *np.round(runs[-1], 4), file=sys.stderr)
@@ -136,7 +136,7 @@ def sellers():
     protocol = Protocol.read(
         folder / "interactions.parquet", items=folder / "items.parquet", item_group="brand_inferred"
     )
-    base = eh.ALS().learn(protocol.dataset(), protocol.validation(protocol.dataset()))
+    base = protocol.trained(eh.ALS())[-1]
     rows, before = [], protocol.audit(protocol.lists(base), references=False)
     for settings in ({"strength": 0}, {"min_group_slots": 10}, {"min_group_share": 0.3}, {"max_head_share": 0.4}, {}):
         fair = eh.Balance(**settings).fit(base, protocol.split.valid)
@@ -170,7 +170,7 @@ def speed():
 
 
 def scale():
-    parts = eh.split(eh.marketplace(1_000_000, 100_000, 12_000_000).interactions)
+    parts = eh.split(eh.marketplace(1_000_000, 100_000, 12_000_000).interactions, "random")
     base = eh.ALS(factors=32, iterations=3).fit(parts.train)
     fit = timed(lambda: eh.Balance().fit(base, parts.valid))
     first, *_ = fit.result.repair.curve

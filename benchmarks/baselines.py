@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 
 import evenhand as eh
 from benchmarks.harness import DATA, print_table, timed
-from evenhand.data.splits import Split
+from evenhand.data.split_parts import Split
 from evenhand.models.model import Model
 from evenhand.registry import method_class
 from evenhand.studies.protocol import Protocol

@@ -49,7 +49,7 @@ def features(folder: Path, users: int) -> Iterator[Feature]:
     train, valid, test = (folder / f"{part}.parquet" for part in ("train", "valid", "test"))
     market.interactions.write_csv(log)
     market.items.drop("title", "seller").write_csv(items)
-    eh.split(log).save(folder)
+    eh.split(log, "random").save(folder)
     base = eh.ALS(**_ALS).fit(train)
     base.save(stored)
     base.recommend().write_parquet(lists)
@@ -58,7 +58,7 @@ def features(folder: Path, users: int) -> Iterator[Feature]:
     np.savez(folder / "factors.npz", **vectors, groups=base.data.item_groups.labels)
 
     yield Feature("read", lambda: Dataset.read(log), None)
-    yield Feature("split", lambda: eh.split(log), ["split", log, "--out", out / "split"])
+    yield Feature("split", lambda: eh.split(log, "random"), ["split", log, "--by", "random", "--out", out / "split"])
     for name in registry.MODELS:
         method = registry.method_class(name)
         settings = {"als": _ALS, "bpr": {"epochs": 50}}.get(name, {"epochs": 2})

@@ -34,7 +34,7 @@ class Population:
     def of(cls, n_users: int, n_items: int, *, item_group: str | None = None, mdg_depth: int = 10) -> "Population":
         """ALS before and after a price on popularity."""
         market = eh.marketplace(n_users, n_items, 20 * n_users)
-        parts = eh.split(market.interactions, valid=0, test=0.2)
+        parts = eh.split(market.interactions, "random", valid=0, test=0.2)
         groups = {} if item_group is None else {"user_group": "region", "item_group": item_group}
         trainer = eh.ALS(factors=16, regularization=30, alpha=5, iterations=4)
         model = trainer.fit(parts.train, users=market.users, items=market.items, **groups)

@@ -92,7 +92,7 @@ def main() -> None:
     options = parser.parse_args()
     folder = DATA / "yardstick" / "ml-100k"
     data = Dataset.read(folder / "train.parquet")
-    grader = Grader.of(data, data.validation(folder / "valid.parquet"))
+    grader = Grader.of(data, data.known_pairs(folder / "valid.parquet", "the held-out pairs"))
     with tempfile.TemporaryDirectory() as scratch:
         train = Path(scratch) / "train.csv"
         pl.DataFrame({"user": row_codes(data.train), "item": data.train.indices}).write_csv(train)

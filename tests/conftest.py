@@ -32,7 +32,7 @@ def market():
 
 @pytest.fixture(scope="session")
 def parts(market):
-    return eh.split(market.interactions)
+    return eh.split(market.interactions, "random")
 
 
 @pytest.fixture(scope="session")

@@ -113,7 +113,8 @@ def test_lists_hold_unseen_items_only_and_no_filler(command, tmp_path, method):
     assert command(f"train {method} --train log.csv --out m", log="user,item\nu,a\nv,a\nv,b\nv,c\n").status == 0
     assert command("recommend m --k 5 --out lists.csv").status == 0
     assert sorted(pl.read_csv(tmp_path / "lists.csv").select("user", "item").rows()) == [("u", "b"), ("u", "c")]
-    assert refused(command("recommend m --users who.csv --out lists.csv", who="user\nstranger\n"), "'stranger'")
+    assert "'stranger'" in command("recommend m --users who.csv --out lists.csv", who="user\nstranger\n").err
+    assert pl.read_csv(tmp_path / "lists.csv").select("item", "fallback").rows() == [(item, True) for item in "abc"]
 
 
 @pytest.mark.parametrize("bad", ["NaN", "inf"])

@@ -16,9 +16,10 @@ _ADDRESSES = {
     for address in (
         "evenhand.errors:InputError",
         "evenhand.data.sources:File",
-        "evenhand.data.splits:Split",
+        "evenhand.data.event_rule:EventRule",
+        "evenhand.data.split_parts:Split",
         "evenhand.data.splits:split",
-        "evenhand.data.splits:sample_candidates",
+        "evenhand.data.candidates:sample_candidates",
         "evenhand.data.synthetic:marketplace",
         "evenhand.auditing.audit:audit",
         "evenhand.auditing.result:Audit",

@@ -1,8 +1,9 @@
 from evenhand.auditing.audit import audit as audit
 from evenhand.auditing.result import Audit as Audit
+from evenhand.data.candidates import sample_candidates as sample_candidates
+from evenhand.data.event_rule import EventRule as EventRule
 from evenhand.data.sources import File as File
-from evenhand.data.splits import Split as Split
-from evenhand.data.splits import sample_candidates as sample_candidates
+from evenhand.data.split_parts import Split as Split
 from evenhand.data.splits import split as split
 from evenhand.data.synthetic import marketplace as marketplace
 from evenhand.errors import InputError as InputError
@@ -26,6 +27,7 @@ from evenhand.models.model import load as load
 from evenhand.models.ncf import NCF as NCF
 from evenhand.models.simple import Popular as Popular
 from evenhand.models.simple import Random as Random
+from evenhand.models.trending import Trending as Trending
 from evenhand.repairs.balance import Balance as Balance
 from evenhand.repairs.calibrated import Calibrated as Calibrated
 from evenhand.repairs.cpfair import CPFair as CPFair

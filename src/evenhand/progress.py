@@ -1,9 +1,11 @@
 """Progress bars on standard error, for work that turns out to be long."""
 
+import logging
 import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sized
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
@@ -43,3 +45,18 @@ def _bars() -> "Progress":
     from rich.progress import Progress
 
     return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+
+@contextmanager
+def notes_held_back() -> Iterator[None]:
+    """Say nothing from this thread for a while: for a step whose notes another step has said, or will."""
+    logger, thread = logging.getLogger("evenhand"), threading.get_ident()
+
+    def from_another_thread(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    logger.addFilter(from_another_thread)
+    try:
+        yield
+    finally:
+        logger.removeFilter(from_another_thread)

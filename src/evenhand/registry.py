@@ -8,6 +8,7 @@ from evenhand.errors import InputError
 MODELS = {
     "random": "evenhand.models.simple:Random",
     "popular": "evenhand.models.simple:Popular",
+    "trending": "evenhand.models.trending:Trending",
     "als": "evenhand.models.als:ALS",
     "bpr": "evenhand.models.bpr:BPR",
     "ncf": "evenhand.models.ncf:NCF",

@@ -23,11 +23,13 @@ from evenhand.arrays import Array
 from evenhand.data.output import atomic_file
 from evenhand.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _Class = TypeVar("_Class", bound=type)
 _CLASSES: dict[str, type] = {}
 _KINDS: dict[type, str] = {}
+_Migration = Callable[..., dict[str, Any]]
+_MIGRATIONS: dict[tuple[str, int], _Migration] = {}
 
 
 def stored(kind: str) -> Callable[[_Class], _Class]:
@@ -46,6 +48,11 @@ def stored(kind: str) -> Callable[[_Class], _Class]:
     return register
 
 
+def migration(kind: str, *, from_format: int) -> Callable[[_Migration], _Migration]:
+    """Mark the function that takes the fields of `kind` in that format, and gives those of the next."""
+    return lambda migrate: _MIGRATIONS.setdefault((kind, from_format), migrate)
+
+
 def save(value: object, path: str | os.PathLike[str], methods: Iterable[str]) -> None:
     """Write `value` atomically. `methods` names the methods whose modules define its classes."""
     packer = _Packer()
@@ -61,7 +68,7 @@ def save(value: object, path: str | os.PathLike[str], methods: Iterable[str]) ->
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read back what `save` wrote, or say why the file is not that."""
-    arrays = _verified_arrays(Path(path).expanduser())
+    arrays, version = _verified_arrays(Path(path).expanduser())
     try:
         description = json.loads(arrays["description"].tobytes())
         for name in description["methods"]:
@@ -69,13 +76,13 @@ def load(path: str | os.PathLike[str]) -> Any:
                 registry.method_class(name)
         built: list[Any] = []
         for node in description["nodes"]:
-            built.append(_build(node, built, arrays))
+            built.append(_build(node, built, arrays, version))
         return _unpack(description["root"], built)
     except (LookupError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
         raise InputError(f"{path} is damaged, or holds a part that this evenhand does not know: {error}") from error
 
 
-def _verified_arrays(path: Path) -> dict[str, Array]:
+def _verified_arrays(path: Path) -> tuple[dict[str, Array], int]:
     if not path.is_file():
         raise InputError(f"{path} is not a model: " + ("it is a folder." if path.is_dir() else "no such file."))
     try:
@@ -96,7 +103,7 @@ def _verified_arrays(path: Path) -> dict[str, Array]:
         raise InputError(f"{path} is " + ("truncated or damaged." if ours else "not an evenhand model.")) from error
     if header.get("checksum") != _checksum(arrays):
         raise InputError(f"{path} is damaged: its contents do not match its checksum.")
-    return arrays
+    return arrays, int(version)
 
 
 def _checksum(arrays: dict[str, Array]) -> str:
@@ -166,7 +173,7 @@ def _unpack(value: Any, built: list[Any]) -> Any:
     return value
 
 
-def _build(node: dict[str, Any], built: list[Any], arrays: dict[str, Array]) -> Any:
+def _build(node: dict[str, Any], built: list[Any], arrays: dict[str, Array], version: int) -> Any:
     if node["kind"] == "array":
         return arrays[node["name"]]
     fields = _unpack(node["fields"], built)
@@ -179,4 +186,7 @@ def _build(node: dict[str, Any], built: list[Any], arrays: dict[str, Array]) -> 
             return fields["frame"].to_series()
         case "frame":
             return pl.read_parquet(fields["parquet"].tobytes())
+    for earlier in range(version, FORMAT_VERSION):
+        if (migrate := _MIGRATIONS.get((node["kind"], earlier))) is not None:
+            fields = migrate(**fields)
     return _CLASSES[node["kind"]](**fields)

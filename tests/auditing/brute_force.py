@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from itertools import combinations
-from statistics import fmean, pstdev
+from statistics import fmean, median, pstdev
 
 
 def mean(values):
@@ -73,6 +73,10 @@ def audit(lists, train, test, k, depth, exclude, pool, candidates, user_labels, 
         gaps = [abs(one - other) for one, other in combinations(means, 2)]
         if metric != "hit_rate":
             found |= {f"ugf_{metric}": mean(gaps), f"ugf_{metric}_max": max(gaps, default=None)}
+
+    typical = median([activity[user] for user in graded if activity[user]] or [0])
+    found["light_ndcg"] = mean(own["ndcg"] for user, own in graded.items() if 0 < activity[user] <= typical)
+    found["cold_ndcg"] = mean(own["ndcg"] for user, own in graded.items() if not activity[user])
 
     if candidates is None:
         candidates = {(user, item) for user in lists for item in catalogue} - train - exclude

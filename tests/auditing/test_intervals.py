@@ -57,7 +57,9 @@ def test_a_mean_and_a_paired_difference_get_about_the_textbook_interval(grader, 
 
 def test_the_same_lists_differ_by_exactly_nothing(base, parts):
     one, other = (audit(lists, parts) for lists in (base.recommend(), base.recommend().reverse()))
-    assert {(found.value, found.low, found.high) for found in one.difference(other).values()} == {(0, 0, 0)}
+    assert {
+        (found.value, found.low, found.high) for name, found in one.difference(other).items() if one[name] is not None
+    } == {(0, 0, 0)}
 
 
 def test_audits_on_another_footing_are_not_compared(base, parts):
@@ -86,12 +88,13 @@ def test_values_alone_are_the_same_values(base, parts):
     whole, alone = (audit(base.recommend(), parts, intervals=intervals) for intervals in (True, False))
     for name, found in alone.metrics.items():
         assert found.value == pytest.approx(whole[name])
-        assert (found.low, found.high, found.reason) == (None, None, "No interval was asked for.")
+        assert (found.low, found.high) == (None, None)
+        assert found.value is None or found.reason == "No interval was asked for."
 
 
 def test_the_intervals_hold_the_truth_about_95_times_in_100():
     found = coverage(Population.of(8_000, 120, mdg_depth=40), n_users=300, n_audits=100)
     held = {key: share for key, (share, _) in found.items()}
     assert {key: share for key, share in held.items() if share < 0.88} == {}
-    assert min(given for _, given in found.values()) == 1
+    assert min(given for key, (_, given) in found.items() if "cold_ndcg" not in key) == 1
     assert 0.93 <= np.median(list(held.values())) <= 0.98

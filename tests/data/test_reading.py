@@ -16,9 +16,15 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scipy.sparse import csr_array
 
+from evenhand.data.logs import read_log
 from evenhand.data.sources import File
-from evenhand.data.tables import read_interactions, read_pairs
+from evenhand.data.tables import read_pairs
 from evenhand.errors import InputError
+
+
+def read_interactions(source):
+    return read_log(source).positives
+
 
 SECONDS = [1700000000, 1700000060, 1700086400]
 RAW = pl.DataFrame({"user": [1, 2, 2], "item": ["007", "NA", "é"], "rating": [4.5, 3, 1], "timestamp": SECONDS})
@@ -139,7 +145,7 @@ FAULTS = [
     ("1,2\n3,4\n", "no header.*--columns user,item"),
     ("user,sku,product_id\n1,2,3\n", "'sku', 'product_id' could each be the item.*--item-column"),
     ("user,item,item\n1,2,3\n", "could each be the item"),
-    ("title\n\nuser,item\n1,2\n\n,4\n", "row 6, column 'user': an empty cell"),
+    ("title\n\nuser,item\n,1\n\n4,\n", "row 6, column 'item': an empty cell"),
     ("user,item\n1,2\n3\n", "row 3, column 'item'"),
     ("user,item,rating\n1,2,4\n1,3,4,5\n", "row 3: there are more values"),
     ("user,item,rating\n1,2,4\n1,3,4,,5\n", "row 3: there are more values"),
@@ -269,7 +275,8 @@ def test_tables_in_memory(frame):
 def test_odd_tables_in_memory():
     assert read_pairs(pd.DataFrame({"user": [7, "a7"], "item": [1, 2]}))["user"].to_list() == ["7", "a7"]
     assert read_interactions(csr_array([[0, 2], [3, 0]])).rows() == [(0, 1, 2), (1, 0, 3)]
-    for ids, cause in (([1, np.nan], "empty cell"), ([1, 1.5], "not a whole number"), ([1, 2.0**60], "last digits")):
+    assert read_pairs(pd.DataFrame({"user": [1, np.nan], "item": 5})).rows() == [(1, 5)]
+    for ids, cause in (([1, 1.5], "not a whole number"), ([1, 2.0**60], "last digits")):
         with pytest.raises(InputError, match=f"The test data, row 2, column 'user'.*{cause}"):
             read_pairs(pd.DataFrame({"user": ids, "item": 1}), "the test data")
     with pytest.raises(InputError, match="not 'int'"):

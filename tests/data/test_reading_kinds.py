@@ -7,17 +7,22 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from evenhand.data.logs import read_log
 from evenhand.data.sources import File
 from evenhand.data.tables import (
     find_column,
     read_factors,
     read_ids,
-    read_interactions,
     read_lists,
     read_scores,
     read_side_table,
 )
 from evenhand.errors import InputError
+
+
+def read_interactions(source):
+    return read_log(source).positives
+
 
 MOMENT = datetime(2024, 1, 31, 15, 4, 5)
 EPOCH = int(MOMENT.replace(tzinfo=UTC).timestamp())

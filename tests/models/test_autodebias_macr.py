@@ -80,7 +80,7 @@ def test_autodebias_follows_the_uniform_labels(base, tmp_path):
     assert even_shares[1] < 0.25
 
 
-@pytest.mark.parametrize(("ratings", "message"), [({}, "needs a rating column"), ({"rating": 5}, "both liked and")])
+@pytest.mark.parametrize(("ratings", "message"), [({}, "no rating column"), ({"rating": 5}, "both liked and")])
 def test_autodebias_refuses_uniform_data_without_both_labels(base, parts, tmp_path, ratings, message):
     parts.test.select("user", "item", **ratings).write_csv(tmp_path / "uniform.csv")
     with pytest.raises(eh.InputError, match=message):

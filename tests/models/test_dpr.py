@@ -52,7 +52,10 @@ def test_each_item_group_weighs_the_same_whatever_its_size(base):
 
 @pytest.mark.parametrize("method", ["DPRRSP", "DPRREO"])
 def test_the_adversary_lowers_the_metric_that_it_aims_at(base, parts, method):
-    grader, trainer = Grader.of(base.data, base.data.validation(parts.test)), getattr(eh, method)(epochs=6)
+    grader, trainer = (
+        Grader.of(base.data, base.data.known_pairs(parts.test, "the held-out pairs")),
+        getattr(eh, method)(epochs=6),
+    )
     backbone, fair = (
         grader.values(top_k(one.learn(base.data, None).scorer, grader.request))[trainer.aim]
         for one in (trainer.with_settings(fairness_weight=0, adversary_steps=1), trainer)

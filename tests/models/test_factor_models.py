@@ -29,7 +29,9 @@ def test_the_search_keeps_given_settings_and_a_refit_repeats_its_choice(parts):
     model = eh.ALS(factors=8).fit(parts.train, parts.valid)
     assert {trial["factors"] for trial in model.history} == {8}
     assert len(model.history) >= 3
-    (chosen,) = (trial for trial in model.history if all(model.recipe.settings[s] == trial[s] for s in list(trial)[:3]))
+    (chosen,) = (
+        trial for trial in model.history if all(model.recipe.settings[s] == trial[s] for s in list(trial)[:-1])
+    )
     assert chosen["ndcg"] >= model.history[0]["ndcg"]
     assert_frame_equal(model.recipe.build().fit(parts.train).recommend(), model.recommend())
 

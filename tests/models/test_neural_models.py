@@ -30,7 +30,7 @@ def model(request, market, parts):
 
 
 def test_it_learns_far_more_than_chance(model, parts):
-    grader = Grader.of(model.data, model.data.validation(parts.test))
+    grader = Grader.of(model.data, model.data.known_pairs(parts.test, "the held-out pairs"))
     assert grader.ndcg(model.scorer) > 2.5 * grader.ndcg(eh.Random().learn(model.data, None).scorer)
 
 

@@ -39,8 +39,10 @@ def test_als_finds_the_factors_that_implicit_does(base, width):
 @pytest.mark.parametrize("alpha", [0.5, 5, 500])
 def test_the_steps_of_an_update_reach_the_exact_solution(base, alpha):
     pairs, users = base.data.train.T.tocsr(), base.scorer.user_factors
-    exact = solved(pairs, users, users.T.astype(float) @ users, alpha, 0.1)
-    np.testing.assert_allclose(converged(pairs, users, alpha, 0.1), exact, atol=1e-4 * np.abs(exact).max())
+    pairs = pairs * (alpha * np.random.default_rng(0).uniform(0.5, 2, pairs.shape[1]).astype(np.float32))
+    pairs = pairs.tocsr()
+    exact = solved(pairs, users, users.T.astype(float) @ users, 0.1)
+    np.testing.assert_allclose(converged(pairs, users, 0.1), exact, atol=1e-4 * np.abs(exact).max())
 
 
 def test_als_that_overflows_says_which_setting_to_change(base):

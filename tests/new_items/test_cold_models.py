@@ -152,7 +152,7 @@ def relabelled(lesson):
     """Other labels, among the same warm items and users."""
     users, items = lesson.data.train.nonzero()
     train = pair_matrix(users, np.random.default_rng(0).permutation(items), lesson.data.shape)
-    return replace(lesson, data=replace(lesson.data, train=train))
+    return replace(lesson, data=lesson.data.with_pairs(train))
 
 
 def test_dropoutnet_drops_whole_factor_vectors_and_never_reads_the_labels(lesson):

@@ -4,18 +4,23 @@ import numpy as np
 import pytest
 
 import evenhand as eh
+from evenhand.data.held_out import HeldOut
 from evenhand.models.model import Trial
-from evenhand.repairs.budget import SAFETY, Judge, strongest_within
+from evenhand.repairs.budget import Validation, strongest_within
+from evenhand.repairs.judge import Judge
+from evenhand.repairs.margin import SAFETY
 from evenhand.repairs.scene import Outcome, Scene
 
 
 @pytest.fixture(scope="module")
 def judge(base, parts):
-    return Judge.of(Scene(base), base.data.validation(parts.valid))
+    return Judge.of(Scene(base), HeldOut.read(base.data, parts.valid))
 
 
 def search(judge, bound_at):
-    return strongest_within(0.03, judge, lambda strength: Trial(strength, 0, 0, bound_at(strength), {}))
+    return strongest_within(
+        0.03, Validation([judge], later=False), lambda strength: Trial(strength, 0, 0, bound_at(strength), {})
+    )
 
 
 def test_the_search_ends_just_under_the_budget(judge):
@@ -34,7 +39,7 @@ def test_a_first_step_that_fails_by_its_margin_alone_does_not_end_the_search(jud
         loss = first_loss if 0.1 < strength < 0.2 else 0.1 * (strength > 0.4)
         return Trial(strength, loss, 0.01, loss + 0.02, {})
 
-    assert expected - 1 / 128 < strongest_within(0.03, judge, trial)[0] <= expected
+    assert expected - 1 / 128 < strongest_within(0.03, Validation([judge], later=False), trial)[0] <= expected
 
 
 def test_a_budget_that_nothing_keeps_leaves_the_lists_and_says_so(judge, caplog):
@@ -46,7 +51,9 @@ def test_the_standard_error_agrees_with_a_bootstrap(judge, base):
     after = judge.grader.accuracy(eh.HeadPenalty(strength=0.6).fit(base).rank(judge.request))
     samples = np.random.default_rng(0).choice(np.flatnonzero(judge.grader.graded), (4000, judge.grader.graded.sum()))
     losses = 1 - after[samples].sum(axis=1) / judge.base_ndcg[samples].sum(axis=1)
-    assert judge.loss(after) == pytest.approx((losses.mean(), losses.std()), rel=0.06)
+    assert Validation([judge], later=False).paired([after[judge.grader.graded]]).loss == pytest.approx(
+        (losses.mean(), losses.std()), rel=0.06
+    )
 
 
 def test_each_validation_item_is_ranked_with_the_others_taken_out(judge, base):
@@ -58,7 +65,7 @@ def test_each_validation_item_is_ranked_with_the_others_taken_out(judge, base):
         best = (1 / np.log2(2 + np.arange(min(10, len(ranks))))).sum()
         expected[user] = (1 / np.log2(1 + ranks[ranks <= 10])).sum() / best
     for lists in (None, base.rank(replace(judge.request, k=11))):
-        assert judge.ndcg_later(Outcome(base.scorer, lists=lists)) == pytest.approx(expected)
+        assert judge.accuracy_later(Outcome(base.scorer, lists=lists)) == pytest.approx(expected[valid.any(axis=1)])
 
 
 def test_the_chosen_strength_keeps_the_budget_with_its_margin(base, parts):

@@ -19,7 +19,8 @@ def test_a_runs_page_has_every_part(read, repaired):
     page = read(run_page(repaired))
     for title in ("The long tail", "Each group's share", "Gini against accuracy", "chosen", "Optimal", "By seller"):
         assert title in page.pieces
-    assert all(term(name).meaning in page.text for name in repaired.base.metrics if not name.endswith("_max"))
+    shown = (name for name in repaired.base.metrics if not name.endswith("_max") and name != "cold_ndcg")
+    assert all(term(name).meaning in page.text for name in shown)
     assert "factors 16" in page.text
     assert "strength 0.6" in page.text
 

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import evenhand as eh
 from evenhand.data.dataset import Dataset
+from evenhand.data.events import Events
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import pair_matrix
 from evenhand.ranking.scorers import FactorScorer
@@ -25,7 +26,7 @@ def test_one_users_list_is_the_sorted_scores_with_ties_to_the_lower_id(seed, n_i
     rng = np.random.default_rng(seed)
     users, items = Ids.of(spelled(np.arange(3))), Ids.of(spelled(np.arange(n_items)))
     trained, excluded = (rng.random((3, n_items)) < rng.random() for _ in range(2))
-    data = Dataset(users, items, pair_matrix(*np.nonzero(trained), trained.shape))
+    data = Dataset(users, items, Events.of_pairs(pair_matrix(*np.nonzero(trained), trained.shape)))
     scorer = FactorScorer(rng.integers(-1, 2, (3, 2)), rng.integers(-1, 2, (n_items, 2)))
     model = eh.Model(data, scorer, eh.Popular().recipe)
     exclude = {"user": users.take(np.nonzero(excluded)[0]), "item": items.take(np.nonzero(excluded)[1])}

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 import evenhand as eh
 from evenhand import registry
 from evenhand.data.dataset import Dataset
+from evenhand.data.events import Events
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import no_pairs
 from evenhand.ranking.scorers import FactorScorer
@@ -69,7 +70,9 @@ def test_threads_share_a_model_from_its_first_request(fair, parts, tmp_path):
 
 def test_a_request_holds_nothing_the_size_of_all_users(base):
     n_users, rng = 1_000_000, np.random.default_rng(0)
-    data = Dataset(Ids(pl.Series(np.arange(n_users))), Ids(pl.Series(np.arange(50))), no_pairs((n_users, 50)))
+    data = Dataset(
+        Ids(pl.Series(np.arange(n_users))), Ids(pl.Series(np.arange(50))), Events.of_pairs(no_pairs((n_users, 50)))
+    )
     model = eh.Model(data, FactorScorer(rng.random((n_users, 1)), rng.random((50, 1))), base.recipe)
     best = model.recommend(999_999, 2)["item"]
     tracemalloc.start()
@@ -134,9 +137,8 @@ def test_known_users_and_visitors_come_in_the_order_asked(fair):
     assert usual["item"][0] not in lists["item"]
 
 
-def test_a_visitor_with_no_usable_history_gets_the_average_users_list(base, caplog):
-    scores = base.scorer.item_factors @ base.scorer.user_factors.mean(axis=0)
-    expected = base.data.items.take(np.argsort(-scores)[:5]).to_list()
+def test_a_visitor_with_no_usable_history_gets_what_is_selling(base, parts, caplog):
+    expected = eh.Trending().fit(parts.train).recommend("new", 5)["item"].to_list()
     assert base.recommend("new", 5, history=[])["item"].to_list() == expected
     assert base.recommend("new", 5, history=["no such item"])["item"].to_list() == expected
     assert "no such item" in caplog.text
@@ -176,11 +178,10 @@ def test_reranking_uses_the_callers_scores_for_anyone(fair, caplog):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: model.recommend("nobody"), "history"),
         (lambda model: model.recommend(["a", "b"], history=[1, 2]), "history of one user"),
         (lambda model: model.recommend("a", history={"user": ["A"], "item": [1]}), "spelled the same way"),
         (lambda model: model.rerank({"user": ["a"], "item": ["?"], "score": [1.0]}), "spelled the same way"),
-        (lambda model: eh.FairRec(strength=0.5).fit(model).recommend("a", history=[]), "among all users"),
+        (lambda model: eh.FairRec(strength=0.5).fit(model).recommend("a", history=[1]), "among all users"),
         (lambda model: eh.FairRec(strength=0.5).fit(model).recommend(model.data.users.labels[0]), "among all users"),
     ],
 )

@@ -70,3 +70,18 @@ def test_tables_that_cannot_be_right_are_refused_before_any_job(ehs, spark, part
     ):
         with pytest.raises(eh.InputError, match=message):
             ehs.audit(lists, train=pairs, test=pairs)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_the_rule_for_positives_is_one_machines(ehs, stored, base, parts, repeats):
+    def as_a_shops(rows):
+        kinds = pl.Series(["View", "impression", "purchase", "return", "view"]).gather(
+            pl.int_range(len(rows), eager=True) % 5
+        )
+        return rows.with_columns(event=kinds, price=1.0 + pl.col("item") % 7)
+
+    given = {"lists": base.recommend(), "train": as_a_shops(parts.train), "test": as_a_shops(parts.test)}
+    options = {"weight_column": "price", "repeats": repeats}
+    single = eh.audit(**given, **options)
+    assert single["hit_value"] > 0
+    assert_same(ehs.audit(**{name: stored(table) for name, table in given.items()}, **options), single)

@@ -27,13 +27,14 @@ def result(parts):
 def calls(monkeypatch):
     """The names of the methods that were fitted."""
     made = []
-    for method in (eh.ALS, eh.FairRec, eh.Magnitude):
+    for method, name in ((eh.ALS, "learn_folds"), (eh.FairRec, "learn_windows"), (eh.Magnitude, "learn_windows")):
+        unpatched = getattr(method, name)
 
-        def learn(self, *given, original=method.learn):
+        def learn(self, *given, original=unpatched):
             made.append(self.name)
             return original(self, *given)
 
-        monkeypatch.setattr(method, "learn", learn)
+        monkeypatch.setattr(method, name, learn)
     return made
 
 
@@ -192,7 +193,7 @@ def test_bad_options_are_refused_before_any_work(cli, tmp_path, options, message
 
 
 def test_the_command_splits_a_log_for_each_seed_and_writes_three_files(cli, market, tmp_path):
-    market.interactions.write_csv(tmp_path / "log.csv")
+    market.interactions.drop("timestamp").write_csv(tmp_path / "log.csv")
     options = ["--model", "popular", "--repair", "xquad,cpfair", "--set", "xquad.variant=binary", "--strengths", "1"]
     done = cli("compare", tmp_path / "log.csv", *options, "--seeds", 2, "--seed", 5, "--out", tmp_path)
     assert done.status == 0, done.err

@@ -24,6 +24,8 @@ def allowances(total: Sums, catalogue: Catalogue, mdg_shares: Sequence[float]) -
         worth = total.of_users(name)[0, -1] / with_hit if with_hit else 1.0  # The mean user with a hit.
         metrics[name] = _of_rate(graded[-1], worth)
         users[name], users[f"{name}_gap"] = _of_rate_and_gap(graded, worth)
+    for who in ("light", "cold"):
+        metrics[f"{who}_ndcg"] = _of_rate(total.of_users(who)[0, -1], worth)
     for name in GAP_METRICS:
         each = users[name][graded[:-1] > 0]
         metrics[f"ugf_{name}"] = 2 * np.sqrt(np.square(each).sum()) / max(len(each), 1)

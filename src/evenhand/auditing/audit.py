@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -12,8 +13,10 @@ from evenhand.auditing.lists import list_matrix
 from evenhand.auditing.requirements import checked
 from evenhand.auditing.result import Audit
 from evenhand.data.dataset import Dataset, each
+from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import code_pairs, union
+from evenhand.data.logs import Log, LogSource, read_more
+from evenhand.data.pairs import code_pairs, pair_sums, union
 from evenhand.data.sources import Source, table_name, table_names
 from evenhand.data.tables import read_ids, read_lists, read_pairs
 from evenhand.errors import InputError
@@ -25,8 +28,8 @@ _BEYOND_CHANCE = 100
 def audit(
     lists: Source,
     *,
-    train: Source,
-    test: Source,
+    train: LogSource | Sequence[LogSource],
+    test: LogSource,
     k: int = 10,
     exclude: Source | Sequence[Source] | None = None,
     pool: Source | None = None,
@@ -40,22 +43,25 @@ def audit(
     mdg_shares: Sequence[float] = (),
     intervals: bool = True,
     references: bool = True,
+    **rule: Unpack[RuleOptions],
 ) -> Audit:
     """Measure the accuracy and fairness of `lists` (`user, item` and `rank` or `score`), with 95% intervals.
 
     `exclude`, `pool` and `candidates` say what the lists were allowed to hold. The groups are columns of the `users`
     and `items` tables, or else the top 5% by training count and the rest. `mdg_shares` adds MDG ends beyond the
     standard three. `intervals=False` and `references=False` (the Optimal and Random rankers) leave those out.
+    `train` may be several tables. `rule` says what counts as a positive in them and in `test`, and `repeats`; see
+    `EventRule`. With a weight column the audit also gives `hit_value`.
     """
     requirements = check_options(require, mdg_shares)
-    listed, tested = read_lists(lists), read_pairs(test, what="the test data")
+    listed, (history, tested) = read_lists(lists), _read_events(train, test, rule)
     excluded = [read_pairs(source, what="the excluded pairs") for source in each(exclude)]
     pooled = [] if pool is None else [read_ids(pool, "item")]
     if pooled and pooled[0].is_empty():
         raise InputError("The pool has no items, so there is nothing to audit.")
     others = [tested, *excluded, listed]
     data = Dataset.read(
-        read_pairs(train, what="the training data"),
+        history,
         users=users,
         items=items,
         user_group=user_group,
@@ -63,27 +69,49 @@ def audit(
         more_users=[table["user"] for table in others],
         more_items=[*(table["item"] for table in others), *pooled],
     )
+    values = tested["value"].to_numpy() if "value" in tested.columns else None
     grader = Grader.of(
         data,
-        code_pairs(tested, data.users, data.items),
+        pair_sums(data.users.codes(tested["user"]), data.items.codes(tested["item"]), data.shape, values),
         k=k,
         mdg_depth=mdg_depth,
-        seen=union(data.train, *(code_pairs(table, data.users, data.items) for table in excluded)),
+        seen=union(data.blocked, *(code_pairs(table, data.users, data.items) for table in excluded)),
         pool=data.pool(pooled[0]) if pooled else None,
         candidates=None if candidates is None else data.known_pairs(candidates, "the candidates"),
+        valued=values is not None,
     )
     matrix = list_matrix(listed, data.users, data.items, grader.request.k)
     result = grader.audit(matrix, intervals=intervals, references=references, mdg_shares=mdg_shares)
     _require_matching_ids(result, grader, listed, tested, pooled)
-    inputs = table_names(
-        lists=lists, train=train, test=test, pool=pool, candidates=candidates, users=users, items=items
-    )
-    named = {"exclude": ", ".join(map(table_name, each(exclude))), "user_group": user_group, "item_group": item_group}
+    inputs = table_names(lists=lists, test=test, pool=pool, candidates=candidates, users=users, items=items)
+    named = {role: ", ".join(map(table_name, each(given))) for role, given in (("train", train), ("exclude", exclude))}
+    named |= {"user_group": user_group or "", "item_group": item_group or ""}
     inputs |= {role: name for role, name in named.items() if name}
     result = replace(result, notes=[*result.notes, *_remarks(result, grader, matrix.shape[1])], inputs=inputs)
     for note in result.notes:
         logging.getLogger("evenhand").warning(note)
     return result.require(*requirements)
+
+
+def _read_events(
+    train: LogSource | Sequence[LogSource], test: LogSource, options: RuleOptions
+) -> tuple[Log, pl.DataFrame]:
+    """The training data as bare pairs, and the test data's positives."""
+    sources = each(train)
+    if not sources:
+        raise InputError("An audit needs the training data.")
+    rule = sources[0].rule if isinstance(sources[0], Log) else EventRule.of(sources[0], **options)
+    history = Log.joined([read_more(source, rule, "the training data", times=False) for source in sources])
+    if history.positives.is_empty():
+        raise InputError("The training data has no rows that are positives.")
+    tested = read_more(test, history.rule.with_options(**options), "the test data", times=False).positives
+    if (
+        history.rule.min_rating is not None
+        and all("rating" not in rows.columns for rows in (history.positives, tested))
+        and "counted_as" not in tested.columns
+    ):
+        raise InputError("--min-rating needs a rating column. Name it with --rating-column.")
+    return replace(history, positives=history.positives.select("user", "item")), tested
 
 
 def check_options(require: str | Sequence[str], mdg_shares: Sequence[float]) -> Sequence[str]:
@@ -101,7 +129,7 @@ def _require_matching_ids(
     if _BEYOND_CHANCE <= counts["test_pairs"] == counts["seen_test_pairs"] and not result["hit_rate"]:
         raise InputError(
             "Every test pair is also in the training or excluded data, so no list could hit one. "
-            "Give --test the pairs that were held out."
+            "Give --test the pairs that were held out, or --repeats if items are bought again."
         )
     if pooled and not counts["test_pairs"]:
         Ids.of(pooled[0]).require_overlap(tested["item"], "the test data", "the pool")

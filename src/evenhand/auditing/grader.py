@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Codes, Doubles, Mask
 from evenhand.auditing.result import Audit
 from evenhand.auditing.summary import point_values, summarise
-from evenhand.auditing.sums import ACCURACY, Catalogue, Shard, Sums, tally, user_accuracy
+from evenhand.auditing.sums import Catalogue, Shard, Sums, light_limit, tally, user_accuracy
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.data.pairs import keep_pairs, no_pairs, union
@@ -54,8 +54,9 @@ class Grader:
         seen: csr_array | None = None,
         pool: Codes | None = None,
         candidates: csr_array | None = None,
+        valued: bool = False,
     ) -> Self:
-        """`seen` defaults to the training pairs, and must hold them."""
+        """`seen` defaults to the blocked pairs, and must hold them. If `valued`, `held_out` holds values."""
         mdg_depth = k if mdg_depth is None else mdg_depth
         check_k(k)
         check_k(mdg_depth)
@@ -70,8 +71,9 @@ class Grader:
         # Keys pass over users whom only the lists name, so that two audits of one split resample alike.
         with_data = (data.user_counts > 0) | (np.diff(held_out.indptr) > 0)
         keys = np.where(with_data, np.cumsum(with_data), -np.cumsum(~with_data))
-        shard = Shard(keys, data.train, data.train if seen is None else seen, held_out, candidates, data.user_groups)
-        return cls(data, Catalogue(data.item_counts, inside, groups, k, mdg_depth), shard)
+        shard = Shard(keys, data.train, data.blocked if seen is None else seen, held_out, candidates, data.user_groups)
+        light_up_to = light_limit(data.user_counts[np.diff(held_out.indptr) > 0])
+        return cls(data, Catalogue(data.item_counts, inside, groups, k, mdg_depth, light_up_to, valued), shard)
 
     @cached_property
     def graded(self) -> Mask:
@@ -94,7 +96,7 @@ class Grader:
 
     def accuracy(self, lists: Ranked | Codes, metric: str = "ndcg") -> Doubles:
         """Each user's own value; 0 for one who is not graded."""
-        return user_accuracy(self._rows(lists), self.shard.test, self.catalogue.k)[:, ACCURACY.index(metric)]
+        return user_accuracy(self._rows(lists), self.shard.test, self.catalogue.k, metric)
 
     def sums(self, lists: Ranked | Codes, folds: int = 1) -> Sums:
         return tally(self._rows(lists), self.shard, self.catalogue, folds)

@@ -20,6 +20,10 @@ def measure(sums: Sums, catalogue: Catalogue, mdg_shares: Sequence[float] = ()) 
     """Every metric by name. Each of `mdg_shares` adds an `mdg_min` and an `mdg_max` to the standard three."""
     means = {name: ratio(sums.of_users(name), sums.of_users("graded")) for name in ACCURACY}
     values = {name: mean[:, -1] for name, mean in means.items()}
+    for who in ("light", "cold"):
+        values[f"{who}_ndcg"] = ratio(sums.of_users(f"{who}_ndcg"), sums.of_users(who))[:, -1]
+    if catalogue.valued:
+        values["hit_value"] = ratio(sums.of_users("hit_value"), sums.of_users("graded"))[:, -1]
     for name in GAP_METRICS:
         values[f"ugf_{name}"], values[f"ugf_{name}_max"] = pairwise_gaps(means[name][:, :-1])
     slots, offered, hits, tests = (
@@ -123,6 +127,8 @@ def why_undefined(name: str, total: Sums) -> str:
         return "It needs two item groups with candidate pairs, and a slot in one of them."
     if not total.tests.any():
         return "No user has a test item in the catalogue."
+    if name in ("light_ndcg", "cold_ndcg"):
+        return f"{'No' if name == 'light_ndcg' else 'Every'} user with a test item has a training interaction."
     if name == "reo":
         return "It needs two item groups with test pairs, and a hit in one of them."
     if name.startswith("ugf"):

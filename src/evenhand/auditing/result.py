@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -93,6 +93,14 @@ class Audit(Reportable):
             if name in before.metrics
         }
 
+    def loss(self, before: "Audit", metric: str = "ndcg") -> Estimate:
+        """The share of `before`'s value that is lost here, with the paired interval of `difference`."""
+        whole, change = before[metric], self.difference(before)[metric]
+        if not whole:
+            return Estimate(None, reason="There was no hit to lose.")
+        value, low, high = (None if x is None else 0 - x / whole for x in (change.value, change.high, change.low))
+        return Estimate(value, low, high, change.reason)
+
     @property
     def _footing(self) -> list[float]:
         return [
@@ -134,7 +142,7 @@ class Audit(Reportable):
             "references": self.references,
             "counts": self.counts,
             "notes": self.notes,
-            "requirements": [asdict(verdict) for verdict in self.requirements],
+            "requirements": [verdict.to_dict() for verdict in self.requirements],
         }
 
     def to_json(self, path: str | os.PathLike[str]) -> None:

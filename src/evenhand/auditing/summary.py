@@ -114,6 +114,8 @@ def _counts(total: Sums, catalogue: Catalogue) -> dict[str, int]:
     return {
         "users": users["users"],
         "graded_users": users["graded"],
+        "light_users": users["light"],
+        "cold_users": users["cold"],
         "listed_users": users["listed"],
         "graded_users_without_list": users["unlisted"],
         "items": int(catalogue.inside.sum()),

@@ -17,6 +17,7 @@ from evenhand.threads import in_parallel, spans
 USER_COLUMNS = (
     *("precision", "recall", "hit_rate", "ndcg", "graded"),
     *("users", "listed", "unlisted", "upd", "with_upd", "seen_slots", "seen_tests"),
+    *("light", "light_ndcg", "cold", "cold_ndcg", "hit_value"),
 )
 """The last axis of `Sums.users`. `unlisted` counts graded users without a list."""
 ACCURACY = USER_COLUMNS[:4]
@@ -34,6 +35,10 @@ class Catalogue:
     groups: Groups
     k: int
     mdg_depth: int
+    light_up_to: float = 0
+    """The most training interactions of a light user."""
+    valued: bool = False
+    """Whether the test matrix holds what each pair is worth."""
 
     @cached_property
     def head(self) -> Mask:
@@ -140,14 +145,21 @@ def tally(lists: Codes, shard: Shard, catalogue: Catalogue, folds: int) -> Sums:
     return Sums(users, *in_parallel(lambda table: table(), item_tables, "Auditing"))
 
 
-def user_accuracy(lists: Codes, test: csr_array, k: int) -> Doubles:
-    """[user, `ACCURACY`]. All zero for a user with no test item."""
-    return np.column_stack(_accuracy(_ranks(lists, test), test, k))
+def user_accuracy(lists: Codes, test: csr_array, k: int, metric: str) -> Doubles:
+    """Each user's value of one of `ACCURACY`, or of `hit_value`. It is zero for a user with no test item."""
+    return accuracy_of_ranks(_ranks(lists, test), test, k, metric)
 
 
-def ndcg_of_ranks(ranks: Codes, test: csr_array, k: int) -> Doubles:
-    """Each user's, from the rank of each test pair."""
-    return _accuracy(ranks, test, k)[ACCURACY.index("ndcg")]
+def light_limit(activity: Array) -> float:
+    """The median of those of the graded users' training counts that are above 0."""
+    return float(np.median(activity[activity > 0])) if activity.any() else 0.0
+
+
+def accuracy_of_ranks(ranks: Codes, test: csr_array, k: int, metric: str) -> Doubles:
+    """`user_accuracy` from the rank of each test pair."""
+    if metric == "hit_value":
+        return _value_of_hits(ranks, test, k)
+    return np.asarray(_accuracy(ranks, test, k)[ACCURACY.index(metric)], np.float64)
 
 
 def buckets_of(keys: Array, folds: int) -> Codes:
@@ -180,6 +192,10 @@ def _accuracy(ranks: Codes, test: csr_array, k: int) -> list[Array]:
     return [hits / k, hits / n_tests, hits > 0, gains / best]
 
 
+def _value_of_hits(ranks: Codes, test: csr_array, k: int) -> Doubles:
+    return np.asarray(np.bincount(row_codes(test), test.data * ((ranks > 0) & (ranks <= k)), test.shape[0]), float)
+
+
 def _user_rows(lists: Codes, ranks: Codes, shard: Shard, users: slice, catalogue: Catalogue) -> Doubles:
     """[user, `USER_COLUMNS`]."""
     train, test, shown = shard.train[users], shard.test[users], _as_pairs(lists, len(catalogue.counts))
@@ -192,7 +208,11 @@ def _user_rows(lists: Codes, ranks: Codes, shard: Shard, users: slice, catalogue
         seen = values_at(shard.seen, rows + users.start, pairs.indices) > 0
         seen_pairs.append(np.bincount(rows[seen], minlength=len(lists)))
     standing = graded, np.ones(len(lists)), listed, graded & ~listed
-    return np.array([*_accuracy(ranks, test, catalogue.k), *standing, upd, with_upd, *seen_pairs]).T
+    accuracy, activity = _accuracy(ranks, test, catalogue.k), np.diff(train.indptr)
+    light, cold = graded & (activity > 0) & (activity <= catalogue.light_up_to), graded & (activity == 0)
+    by_activity = light, light * accuracy[-1], cold, cold * accuracy[-1]
+    value = _value_of_hits(ranks, test, catalogue.k) if catalogue.valued else np.zeros(len(lists))
+    return np.array([*accuracy, *standing, upd, with_upd, *seen_pairs, *by_activity, value]).T
 
 
 def _band_mix(pairs: csr_array, bands: Codes) -> Doubles:

@@ -15,7 +15,7 @@ from evenhand.cli.show import gate, show_audit
 def audit(
     files: Files,
     lists: Annotated[Path, Argument(metavar="LISTS", help="A table of user, item, and rank or score.")],
-    train: options.Train,
+    train: Annotated[list[Path], Option(help="The interactions that the model was trained on. Repeatable.")],
     test: Annotated[Path, Option(help="The held-out interactions.")],
     exclude: options.Exclude = None,
     pool: options.Pool = None,
@@ -26,6 +26,7 @@ def audit(
     items: options.Items = None,
     user_group: options.UserGroup = None,
     item_group: options.ItemGroup = None,
+    repeats: options.Repeats = None,
     json: Annotated[Path | None, Option(help="Write the audit as JSON.")] = None,
     html: Annotated[Path | None, Option(help="Write the report.")] = None,
     require: options.Require = None,
@@ -34,7 +35,7 @@ def audit(
     with writing(json, html):
         result = eh.audit(
             files(lists),
-            train=files(train),
+            train=files.each(train),
             test=files(test),
             k=k,
             exclude=files.each(exclude),
@@ -45,6 +46,7 @@ def audit(
             items=files(items),
             user_group=user_group,
             item_group=item_group,
+            repeats=repeats,
             require=require or [],
         )
         if html is not None:

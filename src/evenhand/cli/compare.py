@@ -45,18 +45,21 @@ def compare(
     settings: options.MethodSettings = None,
     users: options.Users = None,
     items: options.Items = None,
-    by: options.By = "random",
+    by: options.By = None,
+    test_from: options.TestFrom = None,
     k: options.K = 10,
     mdg_depth: options.MdgDepth = None,
     user_group: options.UserGroup = None,
     item_group: options.ItemGroup = None,
     content: options.Content = None,
-    min_rating: options.MinRating = None,
+    repeats: options.Repeats = None,
 ) -> None:
     """Find the fairest model and repair within a budget. Run it again to go on after an interruption.
 
     --model and --repair are repeatable, and take commas.
     """
+    from evenhand.studies.compare import STRENGTHS
+
     model_names, repair_names = options.columns(models), options.columns(repairs)
     own = by_method(settings, [*(model_names or ()), *(repair_names or ())])
 
@@ -69,17 +72,18 @@ def compare(
         repairs=repair_names and [built(name, REPAIRS) for name in repair_names if name != "none"],
         max_loss=max_loss,
         metric=metric,
-        **({} if strengths is None else {"strengths": _numbers(strengths)}),
+        strengths=STRENGTHS if strengths is None else _numbers(strengths),
         seeds=range(seed, seed + seeds),
         users=files(users),
         items=files(items),
         by=by,
+        test_from=test_from,
         k=k,
         mdg_depth=mdg_depth,
         user_group=user_group,
         item_group=item_group,
         content=options.columns(content),
-        min_rating=min_rating,
+        repeats=repeats,
         out=out,
     )
     _show(result)

@@ -24,7 +24,13 @@ _FILE_OPTIONS = {
         f"{role}_column": f"The name of the {role} column."
         for role in ("user", "item", "rating", "timestamp", "rank", "score")
     },
+    "label_column": "A column that is false or 0 in rows that are no positives, such as clicked.",
+    "event_column": "A column with the kind of each event, such as view or purchase.",
+    "events": "The kinds that are positives, with their weights: 'view=1,cart=3,purchase=5'.",
+    "weight_column": "A column with what each row is worth, such as its revenue.",
+    "min_rating": "A lower rating is no positive, and its item is not offered to that user again.",
 }
+_TYPES = {"min_rating": float}
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,10 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     added = [
         inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Option(help=text)]
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[_TYPES.get(name, str) | None, Option(help=text)],
         )
         for name, text in _FILE_OPTIONS.items()
     ]

@@ -33,8 +33,22 @@ ItemGroup = Annotated[
     Option(metavar="COLUMN", help="Of --items, such as the seller. Default: the most popular 5% and the rest."),
 ]
 Content = Annotated[list[str] | None, Option(metavar="COLUMN", help="Of --items, for content models. Repeatable.")]
-By = Annotated[Literal["random", "time", "new-items"], Option(help="What to hold out.")]
-MinRating = Annotated[float | None, Option(help="Leave out rows rated under this. Default: every row is a positive.")]
+By = Annotated[
+    Literal["time", "random", "new-items"] | None,
+    Option(help="What to hold out. Default: time where the log has times, else random."),
+]
+TestFrom = Annotated[str | None, Option(metavar="DATE", help="Test on the rows from this date on.")]
+Repeats = Annotated[
+    bool | None,
+    Option(
+        "--repeats/--no-repeats",
+        help="Items that a user has had may be listed again, and count as hits. A model and a split remember it.",
+    ),
+]
+BudgetOn = Annotated[
+    Literal["ndcg", "value"] | None,
+    Option(help="What the budget is a share of: ndcg (the default), or the value of the hits by --weight-column."),
+]
 Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
 K = Annotated[int, Option("--k", help="The length of a list.")]
 MdgDepth = Annotated[int | None, Option(help="How deep in a list an item counts as reaching a user (MDG). Default: k.")]

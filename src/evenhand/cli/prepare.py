@@ -18,16 +18,19 @@ def split(
     files: Files,
     interactions: options.Log,
     out: options.OutFolder,
-    by: options.By = "random",
+    by: options.By = None,
+    test_from: options.TestFrom = None,
     valid_share: Annotated[float, Option(help="The share for validation.")] = 0.1,
     test_share: Annotated[float, Option(help="The share for testing.")] = 0.1,
-    min_rating: options.MinRating = None,
+    repeats: options.Repeats = None,
     seed: options.Seed = 0,
 ) -> None:
     """Split a log into train.parquet, valid.parquet and test.parquet."""
-    parts = eh.split(files(interactions), by, valid=valid_share, test=test_share, min_rating=min_rating, seed=seed)
+    parts = eh.split(
+        files(interactions), by, valid=valid_share, test=test_share, test_from=test_from, repeats=repeats, seed=seed
+    )
     parts.save(out)
-    print(f"Wrote {out}: {parts.sizes}.")
+    print(f"Wrote {out}: {parts.sizes}{', split by time' * parts.is_by_time}.")
 
 
 @reads_files
@@ -42,6 +45,7 @@ def train(
     user_group: options.UserGroup = None,
     item_group: options.ItemGroup = None,
     content: options.Content = None,
+    repeats: options.Repeats = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
 ) -> None:
@@ -56,6 +60,7 @@ def train(
             user_group=user_group,
             item_group=item_group,
             content=options.columns(content),
+            repeats=repeats,
         )
         saved(model, out)
 
@@ -72,6 +77,7 @@ def import_model(
     items: options.Items = None,
     user_group: options.UserGroup = None,
     item_group: options.ItemGroup = None,
+    repeats: options.Repeats = None,
 ) -> None:
     """Make a model of another system's factors or scores."""
     with writing(out):
@@ -84,5 +90,6 @@ def import_model(
             items=files(items),
             user_group=user_group,
             item_group=item_group,
+            repeats=repeats,
         )
         saved(model, out)

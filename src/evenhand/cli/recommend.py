@@ -30,6 +30,7 @@ def recommend(
     exclude: options.Exclude = None,
     pool: options.Pool = None,
     candidates: options.Candidates = None,
+    repeats: options.Repeats = None,
 ) -> None:
     """Write each user's top k, or show one user's."""
     from evenhand.data.output import write_table
@@ -49,9 +50,11 @@ def recommend(
             pool=files(pool),
             candidates=files(candidates),
             history=files(history),
+            repeats=repeats,
         )
         if out is None:
-            show_table(lists.columns, ([*map(str, row[:-1]), number(row[-1])] for row in lists.iter_rows()), 2)
+            rows = ([number(cell) if isinstance(cell, float) else str(cell) for cell in row] for row in lists.rows())
+            show_table(lists.columns, rows, 2)
         else:
             write_table(lists, out)
             print(f"Wrote {out}: {len(lists):,} rows for {lists['user'].n_unique():,} users.")

@@ -26,6 +26,7 @@ def repair(
     mdg_depth: options.MdgDepth = None,
     max_loss: options.MaxLoss = None,
     strength: options.Strength = None,
+    budget_on: options.BudgetOn = None,
     users: options.Users = None,
     items: options.Items = None,
     user_group: options.UserGroup = None,
@@ -34,7 +35,9 @@ def repair(
     seed: options.Seed = 0,
 ) -> None:
     """Make a model fairer, within an accuracy budget."""
-    chosen = method_with(method, REPAIRS, settings, max_loss=max_loss, strength=strength, seed=seed)
+    chosen = method_with(
+        method, REPAIRS, settings, max_loss=max_loss, strength=strength, budget_on=budget_on, seed=seed
+    )
     with writing(out):
         repaired = chosen.fit(
             eh.load(model),

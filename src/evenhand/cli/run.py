@@ -22,13 +22,15 @@ def run(
     out: options.OutFolder,
     users: options.Users = None,
     items: options.Items = None,
-    by: options.By = "random",
+    by: options.By = None,
+    test_from: options.TestFrom = None,
     model: Annotated[
         str | None, Option(help="A method or, with a split, a stored model. Default: als; for new items, deepmusic.")
     ] = None,
     repair: Annotated[str, Option(help=f"One of: {', '.join(REPAIRS)}.")] = "balance",
     max_loss: options.MaxLoss = None,
     strength: options.Strength = None,
+    budget_on: options.BudgetOn = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A setting of the repair, or model.NAME=VALUE. Repeatable."),
@@ -38,7 +40,7 @@ def run(
     user_group: options.UserGroup = None,
     item_group: options.ItemGroup = None,
     content: options.Content = None,
-    min_rating: options.MinRating = None,
+    repeats: options.Repeats = None,
     require: options.Require = None,
     seed: options.Seed = 0,
 ) -> None:
@@ -55,20 +57,23 @@ def run(
         users=files(users),
         items=files(items),
         by=by,
+        test_from=test_from,
         model=method_with(model, MODELS, for_model, seed=seed) if model and for_model else model,
-        repair=method_with(repair, REPAIRS, for_repair, max_loss=max_loss, strength=strength, seed=seed),
+        repair=method_with(
+            repair, REPAIRS, for_repair, max_loss=max_loss, strength=strength, budget_on=budget_on, seed=seed
+        ),
         k=k,
         mdg_depth=mdg_depth,
         user_group=user_group,
         item_group=item_group,
         content=options.columns(content),
-        min_rating=min_rating,
+        repeats=repeats,
         require=require or [],
         seed=seed,
         out=out,
     )
     show_run(result, out)
-    gate(result.repaired)
+    gate(result.repaired, passed=result.passed)
 
 
 def demo(out: options.OutFolder = Path("out"), seed: options.Seed = 0) -> None:
@@ -79,7 +84,7 @@ def demo(out: options.OutFolder = Path("out"), seed: options.Seed = 0) -> None:
     market = eh.marketplace(seed=seed)
     job = partial(eh.run, users=market.users, items=market.items, seed=seed, title="Synthetic marketplace")
     print(f"A synthetic marketplace: {len(market.users):,} users and {len(market.items):,} items.\n\nThe catalogue")
-    show_run(job(market.interactions, out=out), out)
+    show_run(job(market.interactions, by="random", out=out), out)
     print("\nNew items, scored by their content")
     folder = out / "new-items"
     show_run(job(market.interactions, by="new-items", content=["category", "tags"], out=folder), folder)

@@ -12,8 +12,23 @@ if TYPE_CHECKING:
     from evenhand.models.model import Model, RepairRecord
     from evenhand.studies.run import Run
 
-_CATALOGUE = ("ndcg", "recall", "precision", "gini", "coverage", "head_share", "rsp", "reo", "upd", "ugf_ndcg")
+_CATALOGUE = (
+    "ndcg",
+    "light_ndcg",
+    "cold_ndcg",
+    "hit_value",
+    "recall",
+    "precision",
+    "gini",
+    "coverage",
+    "head_share",
+    "rsp",
+    "reo",
+    "upd",
+    "ugf_ndcg",
+)
 _NEW_ITEMS = ("ndcg", "recall", "precision", "mdg_min10", "mdg_min20", "mdg_max10", "gini", "coverage", "ugf_ndcg")
+_OF_SOME_USERS = ("light_ndcg", "cold_ndcg")
 _MOST_GROUPS = 12
 
 
@@ -97,10 +112,12 @@ def show_curve(record: "RepairRecord") -> None:
 
 def show_run(run: "Run", out: Path) -> None:
     """The main metrics, and the report's answers."""
-    from evenhand.report.answers import VERDICTS, direction, first_screen
+    from evenhand.report.answers import VERDICTS, direction, first_screen, reasons_not_to_ship
     from evenhand.report.story import Story
 
     story = Story(run.base, run)
+    for warning in reasons_not_to_ship(story):
+        print(_printable(warning), end="\n\n")
     rows = (
         (
             name,
@@ -111,23 +128,29 @@ def show_run(run: "Run", out: Path) -> None:
             VERDICTS[direction(name, change)] if change.value else "",
         )
         for name in (_CATALOGUE if run.record.pool is None else _NEW_ITEMS)
+        if name in run.base.metrics and (name not in _OF_SOME_USERS or run.base[name] is not None)
     )
     show_table([f"test data, k={run.base.k}", "before", "after", "change", "95% interval of the change", ""], rows)
     print()
     for card in first_screen(story):
         print(_printable(f"{card.label}: {card.headline}."))
     budget = "" if run.record.max_loss is None else f", for a budget of {run.record.max_loss:.1%}"
+    budget += " of the hits' value" * (bool(budget) and run.record.metric == "hit_value")
     before, change_of_ndcg = run.base["ndcg"], story.changes["ndcg"].value
     cost = f" NDCG changed by {change_of_ndcg / before:+.1%}." if before and change_of_ndcg is not None else ""
     print(f"\n{' + '.join(run.model.methods)} at strength {run.record.strength:.2f}{budget}.{cost}")
+    if not run.passed:
+        print(f"Open {out / 'report.html'}. The model did not pass, and is in {out / 'model'} for study only.")
+        return
     print(f"Open {out / 'report.html'}; ship {out / 'model'}.")
     if run.model is run.audited_model:
         print("It has seen the training part alone: first give it the whole log, with `evenhand update`.")
 
 
-def gate(audit: "Audit") -> None:
-    """Print each requirement's verdict, and exit with 1 if any failed."""
+def gate(audit: "Audit", *, passed: bool = True) -> None:
+    """Print each requirement's verdict, and exit with 1 if any failed or the job has not `passed`."""
     for verdict in audit.requirements:
-        print(f"{'PASS' if verdict.passed else 'FAIL'}  {verdict.requirement}  (measured {number(verdict.measured)})")
-    if not audit.passed:
+        measured = f"measured {number(verdict.measured)}{' on the refitted model' * verdict.shipped}"
+        print(f"{'PASS' if verdict.passed else 'FAIL'}  {verdict.requirement}  ({measured})")
+    if not (audit.passed and passed):
         raise typer.Exit(1)

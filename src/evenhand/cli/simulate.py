@@ -43,7 +43,6 @@ def simulate(
     user_group: options.UserGroup = None,
     item_group: options.ItemGroup = None,
     content: options.Content = None,
-    min_rating: options.MinRating = None,
     seed: options.Seed = 0,
 ) -> None:
     """Play out the feedback loop under several policies.
@@ -69,7 +68,7 @@ def simulate(
         user_group=user_group,
         item_group=item_group,
         content=options.columns(content),
-        min_rating=min_rating,
+        min_rating=files.options["min_rating"],
         out=out,
         rounds=rounds,
         seeds=seeds,

@@ -9,6 +9,7 @@ from functools import lru_cache
 from evenhand.data.sources import File
 
 NO_COLUMN = "none"
+_TIMED_EVENTS = ("order", "invoice", "transaction", "purchase", "event", "review")
 
 
 def _ids_of(things: str) -> str:
@@ -31,7 +32,21 @@ _NAMES = {
             "product movie article parentasin stockcode contentid",
         ),
         "rating": ("ratings overall stars starrating bookrating", "score"),
-        "timestamp": ("ts unixtime unixreviewtime datetime eventtime eventtimestamp", "date time createdat tdat"),
+        "timestamp": (
+            "ts unixtime unixreviewtime datetime eventtime eventtimestamp",
+            "date time createdat tdat",
+            " ".join(event + when for event in _TIMED_EVENTS for when in ("date", "time", "datetime", "timestamp")),
+        ),
+        "label": (
+            "click clicked isclick isclicked relevance relevant isrelevant",
+            "purchased ispurchased ispurchase bought converted liked ispositive target",
+        ),
+        "event": (
+            "eventtype eventname eventkind action actiontype interactiontype behavior behaviortype behaviour",
+            "kind type",
+        ),
+        "quantity": ("qty",),
+        "weight": (),
         "rank": ("ranking position",),
         "score": ("scores prediction predictedrating pred est", "rating relevance"),
         "factors": ("features embedding embeddings vector",),
@@ -80,7 +95,8 @@ class Wanted:
                 return found
             if option.casefold() == NO_COLUMN and role not in self.roles:
                 return []
-        taken = {key(name) for other in _NAMES if (name := self.option(other))}
+        # A rating or a quantity may be the weight as well.
+        taken = {key(name) for other in _NAMES if other != "weight" and (name := self.option(other))}
         bare_id = [frozenset({"id"})] if self.roles == (role,) else []
         for names in (*_NAMES[role], *bare_id):
             if found := [column for column in columns if key(column) in names and key(column) not in taken]:
@@ -103,4 +119,4 @@ def is_usual(name: str, role: str) -> bool:
 
 def are_ours(columns: Sequence[str]) -> bool:
     """Whether these are the columns of a table as evenhand writes it."""
-    return all(column in _NAMES for column in columns)
+    return all(column in _NAMES or column in ("counted_as", "value") for column in columns)

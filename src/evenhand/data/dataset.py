@@ -2,27 +2,28 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, cast
-from weakref import WeakKeyDictionary
+from typing import Any, Self, overload
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats
+from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.alignment import id_column, overlaid
+from evenhand.data.event_rule import EventRule
+from evenhand.data.events import Events
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import code_pairs, column_counts, pair_matrix, positions, union
+from evenhand.data.logs import Log, LogSource, read_log, rejections_of
+from evenhand.data.pairs import code_pairs, column_counts, no_pairs, pair_matrix, union
 from evenhand.data.sources import Source
-from evenhand.data.tables import find_column, read_ids, read_interactions, read_pairs, read_side_table
+from evenhand.data.tables import find_column, read_ids, read_pairs, read_side_table
 from evenhand.errors import InputError
-from evenhand.storage import stored
+from evenhand.storage import migration, stored
 
 _log = logging.getLogger("evenhand")
-_SAID: WeakKeyDictionary[Ids, set[str]] = WeakKeyDictionary()
 
 
 @stored("dataset")
@@ -30,10 +31,7 @@ _SAID: WeakKeyDictionary[Ids, set[str]] = WeakKeyDictionary()
 class Dataset:
     users: Ids
     items: Ids
-    train: csr_array
-    """A one for each distinct training pair."""
-    ratings: Floats | None = None
-    """The rating of each pair, in the order of `train.indices`."""
+    events: Events
     user_table: pl.DataFrame | None = None
     """Row n describes code n, and is all null where the user's table had no row. There is no id column."""
     item_table: pl.DataFrame | None = None
@@ -41,12 +39,16 @@ class Dataset:
     item_group: str | None = None
     content: tuple[str, ...] | None = None
     """The columns of `item_table` that content models read; None leaves the choice to them."""
+    rejected: pl.DataFrame | None = None
+    """`user, item` of what was rated low or returned. These are ids, since an item may be known only later."""
+    rule: EventRule = field(default_factory=EventRule)
 
     @classmethod
     def read(
         cls,
-        train: Source,
+        train: LogSource,
         *,
+        rule: EventRule | None = None,
         users: Source | None = None,
         items: Source | None = None,
         user_group: str | None = None,
@@ -56,16 +58,14 @@ class Dataset:
         more_items: Sequence[pl.Series] = (),
     ) -> Self:
         """Map the ids of the training data, the side tables and `more_*`, whether or not those overlap."""
-        pairs = read_interactions(train, what="the training data")
+        log = read_log(train, rule, "the training data")
+        rows, rejected = log.positives, rejections_of(log.rejected)
         user_table = None if users is None else read_side_table(users, "user")
         item_table = None if items is None else read_side_table(items, "item")
-        user_ids = Ids.of(pairs["user"], *more_users, *id_column(user_table))
-        item_ids = Ids.of(pairs["item"], *more_items, *id_column(item_table))
-        data = cls(user_ids, item_ids, code_pairs(pairs, user_ids, item_ids))
-        if data.train.nnz < len(pairs):
-            _log.warning(f"{len(pairs) - data.train.nnz:,} training rows repeat a pair; each pair counts once.")
-        if "rating" in pairs.columns:
-            data = replace(data, ratings=code_pairs(pairs, user_ids, item_ids, "rating").data)
+        user_ids = Ids.of(rows["user"], *more_users, *id_column(user_table), *id_column(rejected))
+        item_ids = Ids.of(rows["item"], *more_items, *id_column(item_table))
+        events = Events.of_rows(rows, user_ids, item_ids, repeats=log.rule.repeats)
+        data = cls(user_ids, item_ids, events, rejected=rejected, rule=log.rule)
         data = data._with_tables(user_table, item_table, user_group, item_group)
         data._require_labels(more_users, more_items)
         if not content:
@@ -113,6 +113,14 @@ class Dataset:
                     f"Check that the {side}s table uses the same ids, spelled the same way."
                 )
 
+    def with_pairs(self, pairs: csr_array) -> Self:
+        """The same users and items with these pairs as their events, and so without times or weights."""
+        return replace(self, events=Events.of_pairs(pairs))
+
+    def following(self, log: Log) -> Self:
+        """With the rule of the log that it was trained on, and that log's rejections too."""
+        return replace(self, rule=log.rule, rejected=rejections_of(self.rejected, log.rejected))
+
     def anonymous(self) -> Self:
         """Without the users' columns that no group needs, so that a shipped model does not carry them."""
         if self.user_table is None:
@@ -123,6 +131,31 @@ class Dataset:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.users), len(self.items)
+
+    @property
+    def train(self) -> csr_array:
+        """A one for each distinct training pair."""
+        return self.events.pairs
+
+    @cached_property
+    def ratings(self) -> Floats | None:
+        """The mean rating of each pair, in the order of `train.indices`."""
+        if (ratings := self.events.ratings) is None:
+            return None
+        return np.asarray(self.events.by_pair(ratings, np.add) / self.events.by_pair(np.ones_like(ratings), np.add))
+
+    def strengths(self, half_life: float | None = None, *, weighted: bool = True) -> Doubles:
+        """How much each pair counts: its strongest event, or with repeats all of them. A usual event now is 1."""
+        amounts, weights = self.events.decay(half_life), self.events.weights
+        if weighted and weights is not None and len(weights):
+            amounts *= weights / np.median(weights)
+        return self.events.by_pair(amounts, np.add if self.rule.repeats else np.maximum)
+
+    @cached_property
+    def blocked(self) -> csr_array:
+        """The pairs that are never listed: what was rejected and, unless repeats are allowed, the training pairs."""
+        pairs = no_pairs(self.shape) if self.rule.repeats else self.train
+        return pairs if self.rejected is None else union(pairs, code_pairs(self.rejected, self.users, self.items))
 
     @cached_property
     def user_counts(self) -> Array:
@@ -141,8 +174,8 @@ class Dataset:
         return Groups.chosen("item", self.item_counts, self.item_table, self.item_group)
 
     def seen(self, exclude: Source | Sequence[Source] | None) -> csr_array:
-        """The training pairs and the excluded ones."""
-        return union(self.train, *(self.known_pairs(source, "the excluded pairs") for source in each(exclude)))
+        """The blocked pairs and the excluded ones."""
+        return union(self.blocked, *(self.known_pairs(source, "the excluded pairs") for source in each(exclude)))
 
     def known_pairs(self, source: Source, what: str, *, warn: bool = False) -> csr_array:
         """The pairs whose user and item are both known. With `warn`, passing over the others is said."""
@@ -159,36 +192,6 @@ class Dataset:
             _log.warning(f"Passed over {unknown:,} of {what}: the model does not know their user or item.")
         return users, items
 
-    def validation(self, source: Source, *, strict: bool = True) -> csr_array | None:
-        """Held-out pairs to choose settings on. Unless `strict`, having none that can be used gives None."""
-        pairs = read_pairs(source, what="the validation data")
-        users, items = self.users.codes(pairs["user"]), self.items.codes(pairs["item"])
-        known = (users >= 0) & (items >= 0)
-        self.users.require_overlap(pairs["user"], "the validation data", "the model")
-        trained_on = np.flatnonzero(known)[positions(self.train, users[known], items[known]) >= 0]
-        if len(trained_on):
-            user, item = pairs.row(int(trained_on[0]))
-            raise InputError(
-                f"The model was trained on {len(trained_on):,} of the validation pairs (user {user!r} with item "
-                f"{item!r}, for one), so they cannot measure its accuracy. Give pairs that were held out."
-            )
-        if strict and not known.any():
-            self.items.require_overlap(pairs["item"], "the validation data", "the model")
-            raise InputError("The validation data has no pair whose user and item the model both knows.")
-        if not known.all():
-            unknown = " or ".join(side for side, codes in (("user", users), ("item", items)) if (codes < 0).any())
-            self._say_once(
-                f"Passed over {(~known).sum():,} of {len(pairs):,} validation rows, whose {unknown} the model does "
-                "not know."
-            )
-        return pair_matrix(users, items, self.shape) if known.any() else None
-
-    def _say_once(self, note: str) -> None:
-        """A model and each of its repairs read the same validation data."""
-        if note not in (said := _SAID.setdefault(self.users, set())):
-            said.add(note)
-            _log.warning(note)
-
     def pool(self, source: Source) -> Codes:
         """The sorted codes of a pool of items."""
         ids = read_ids(source, "item")
@@ -201,11 +204,20 @@ class Dataset:
         return np.unique(codes)
 
 
-def each(sources: Source | Sequence[Source] | None) -> list[Source]:
+@migration("dataset", from_format=1)
+def _pairs_as_events(train: csr_array, ratings: Floats | None, **others: object) -> dict[str, object]:
+    return {"events": Events.of_pairs(train, ratings), **others}
+
+
+@overload
+def each(sources: Source | Sequence[Source] | None) -> list[Source]: ...
+@overload
+def each(sources: LogSource | Sequence[LogSource]) -> list[LogSource]: ...
+def each(sources: Any) -> Any:
     """An option that takes no source, one or several, as a list."""
     if sources is None:
         return []
-    return list(sources) if isinstance(sources, list | tuple) else [cast(Source, sources)]
+    return list(sources) if isinstance(sources, list | tuple) else [sources]
 
 
 def _with_table(known: pl.DataFrame | None, source: Source | None, ids: Ids, side: str) -> pl.DataFrame | None:

@@ -1,6 +1,6 @@
 """Later users, items and interactions, and how a dataset's codes move to make room for them."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -12,8 +12,10 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Codes, Floats, Mask
 from evenhand.data.alignment import aligned, id_column, overlaid
 from evenhand.data.dataset import Dataset
+from evenhand.data.events import Events
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import code_pairs, pair_matrix, positions, row_codes, union
+from evenhand.data.logs import Log, rejections_of
+from evenhand.data.pairs import pair_keys, pair_matrix, row_codes
 from evenhand.data.sources import Side
 
 
@@ -28,28 +30,29 @@ class Growth:
     def of(
         cls,
         before: Dataset,
-        pairs: pl.DataFrame | None = None,
+        log: Log | None = None,
         users: pl.DataFrame | None = None,
         items: pl.DataFrame | None = None,
         vectors: dict[Side, tuple[pl.Series, Floats]] | None = None,
     ) -> Self:
         """From tables that are already read. A side table's rows replace what was known, column by column."""
-        vectors = vectors or {}
+        vectors, rows = vectors or {}, before.events.to_rows(before.users, before.items)
+        log = log or Log(rows.clear(), None, before.rule)
+        rejected = rejections_of(before.rejected, log.rejected)
 
         def ids(side: Side, known: Ids, table: pl.DataFrame | None) -> Ids:
-            more: Sequence[pl.Series] = [] if pairs is None else [pairs[side]]
-            return Ids.of(known.labels, *more, *id_column(table), *([vectors[side][0]] if side in vectors else []))
+            more = [log.positives[side], *id_column(table), *([vectors[side][0]] if side in vectors else [])]
+            return Ids.of(known.labels, *more, *([rejected[side]] if side == "user" and rejected is not None else []))
 
         user_ids, item_ids = ids("user", before.users, users), ids("item", before.items, items)
-        moved = cls(before, replace(before, users=user_ids, items=item_ids))
-        old = moved.carry_pairs(before.train if before.ratings is None else _with_data(before.train, before.ratings))
-        train = _with_data(old, np.ones(old.nnz, np.float32))
-        if pairs is not None:
-            train = union(train, code_pairs(pairs, user_ids, item_ids))
+        rows = _with_later(rows, log.positives, user_ids, item_ids)
         after = replace(
-            moved.after,
-            train=train,
-            ratings=None if before.ratings is None else _ratings(train, old, pairs, user_ids, item_ids),
+            before,
+            users=user_ids,
+            items=item_ids,
+            events=Events.of_rows(rows, user_ids, item_ids, repeats=log.rule.repeats),
+            rejected=rejected,
+            rule=log.rule,
             user_table=_merged(before.user_table, before.users, users, user_ids),
             item_table=_merged(before.item_table, before.items, items, item_ids),
         )
@@ -75,22 +78,37 @@ class Growth:
         """Who was not known before."""
         return self.carry(side, np.zeros(len(self.codes[side]), np.bool_), True)
 
-    def with_new_pairs(self, side: Side) -> Mask:
-        counts = [data.item_counts if side == "item" else data.user_counts for data in (self.before, self.after)]
-        return self.carry(side, counts[0]) < counts[1]
+    def with_new_events(self, side: Side) -> Mask:
+        before, after = (
+            np.diff(data.events.indptr) if side == "user" else np.bincount(data.events.items, minlength=len(data.items))
+            for data in (self.before, self.after)
+        )
+        return np.asarray(self.carry(side, before) < after)
 
 
-def _with_data(matrix: csr_array, data: Array) -> csr_array:
-    return csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+def _with_later(known: pl.DataFrame, later: pl.DataFrame, users: Ids, items: Ids) -> pl.DataFrame:
+    """Both tables' events, in the columns of `known`. An event that is in both counts once, as `later` has it."""
+    if later.is_empty():
+        return known
+    identity = [name for name in ("timestamp", "counted_as") if name in known.columns and name in later.columns]
 
+    def keyed(rows: pl.DataFrame) -> pl.DataFrame:
+        codes = users.codes(rows["user"]), items.codes(rows["item"])
+        rows = rows.with_columns(user=users.take(codes[0]), item=items.take(codes[1]), pair=pair_keys(*codes))
+        return rows.with_columns(copy=pl.int_range(pl.len()).over("pair", *identity))
 
-def _ratings(train: csr_array, old: csr_array, pairs: pl.DataFrame | None, users: Ids, items: Ids) -> Floats:
-    """The latest rating of each pair; the mean for one that came without."""
-    ratings = np.full(train.nnz, old.data.mean() if old.nnz else 1, np.float32)
-    later = [code_pairs(pairs, users, items, "rating")] if pairs is not None and "rating" in pairs.columns else []
-    for rated in (old, *later):
-        ratings[positions(train, row_codes(rated), rated.indices)] = rated.data
-    return ratings
+    old, new, keys = keyed(known), keyed(later), ["pair", "copy", *identity]
+    missing = [name for name in known.columns if name not in later.columns]
+    if missing:
+        new = new.join(old, on=keys, how="anti", maintain_order="left")
+    else:
+        old = old.join(new, on=keys, how="anti", maintain_order="left")
+    usual = {"timestamp": pl.col("timestamp").max(), "weight": pl.col("weight").median()}
+    usual |= {"rating": pl.col("rating").mean(), "counted_as": pl.lit("", pl.String)}
+    if "timestamp" in missing and len(new):
+        logging.getLogger("evenhand").warning("The later rows have no times, so they get the model's latest one.")
+    new = new.with_columns(pl.lit(known.select(usual[name]).to_series()).first().alias(name) for name in missing)
+    return pl.concat([rows.select(known.columns) for rows in (old, new)], how="vertical_relaxed")
 
 
 def _merged(known: pl.DataFrame | None, old: Ids, given: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:

@@ -46,6 +46,16 @@ def clean_ids(values: pl.Series, table: Table) -> pl.Series:
     return digits if (whole := integers(digits)) is None else whole
 
 
+def is_blank(values: pl.Series, *, typed: bool) -> pl.Series:
+    """Where a cell holds no id."""
+    if values.dtype.is_float():
+        return values.is_nan().fill_null(True)
+    if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return values.is_null()
+    text = values.cast(pl.String)
+    return ((text if typed else text.str.strip_chars()) == "").fill_null(True)
+
+
 def reads_back(spellings: pl.Series, *, ids: bool) -> pl.Series:
     """Which of these distinct texts would come out of a text file or a sheet as they went in."""
     same = (spellings.str.strip_chars() == spellings) & ~spellings.str.contains("[\r\0]|^\ufeff")

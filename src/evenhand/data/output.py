@@ -90,9 +90,9 @@ def write_text(text: str, path: PathLike) -> None:
         staged.write_text(text, encoding="utf-8")
 
 
-def write_table(frame: pl.DataFrame, path: PathLike) -> None:
-    """Write in the format of the suffix; Parquet where the suffix names none."""
-    write = writer(frame, os.fspath(path) + (".csv" if _is_stream(path) and not Path(path).suffix else ""))
+def write_table(frame: pl.DataFrame, path: PathLike, note: str | None = None) -> None:
+    """Write in the format of the suffix; Parquet where the suffix names none. Parquet keeps the `note`."""
+    write = writer(frame, os.fspath(path) + (".csv" if _is_stream(path) and not Path(path).suffix else ""), note)
     with atomic_file(path) as staged:
         try:
             write(staged)

@@ -1,5 +1,7 @@
 """Sets of (user, item) pairs, held as CSR matrices with sorted, distinct columns."""
 
+from copy import copy
+
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
@@ -34,6 +36,14 @@ def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Arra
     return csr_array((ones, columns, np.cumsum(sizes, dtype=np.int32)), shape=shape)
 
 
+def pair_sums(users: Codes, items: Codes, shape: tuple[int, int], values: Array | None) -> csr_array:
+    """A matrix of each pair's summed `values`, or of ones. Pairs with a code of −1 are left out."""
+    if values is None:
+        return pair_matrix(users, items, shape)
+    known = (users >= 0) & (items >= 0)
+    return csr_array((values[known].astype(np.float64), (users[known], items[known])), shape=shape)
+
+
 def pair_keys(users: Array, items: Array) -> Array:
     """One integer for each pair, which sorts by user and then by item."""
     keys = np.left_shift(users, 32, dtype=np.int64)
@@ -45,6 +55,20 @@ def code_pairs(pairs: pl.DataFrame, users: Ids, items: Ids, values: str | None =
     """`pair_matrix` of a table with `user` and `item` columns, less the rows whose ids are unknown."""
     column = None if values is None else pairs[values].to_numpy()
     return pair_matrix(users.codes(pairs["user"]), items.codes(pairs["item"]), (len(users), len(items)), column)
+
+
+def with_values(pairs: csr_array, values: Array) -> csr_array:
+    """The same pairs with other values. A shallow copy takes a tenth of the time that a new matrix does."""
+    matrix = copy(pairs)
+    matrix.data = values
+    return matrix
+
+
+def are_among(pairs: pl.DataFrame, others: pl.DataFrame) -> Mask:
+    """Which `user, item` rows are also in the other table."""
+    users, items = (Ids.of(pairs[side]) for side in ("user", "item"))
+    own, theirs = (pair_keys(users.codes(table["user"]), items.codes(table["item"])) for table in (pairs, others))
+    return np.isin(own, theirs)
 
 
 def no_pairs(shape: tuple[int, int]) -> csr_array:

@@ -1,7 +1,7 @@
 """What the Python interface accepts wherever it takes a table. Kept free of heavy imports for the command line."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, Union
@@ -32,6 +32,12 @@ class File:
     timestamp_column: str | None = None
     rank_column: str | None = None
     score_column: str | None = None
+    label_column: str | None = None
+    event_column: str | None = None
+    weight_column: str | None = None
+    events: Mapping[str, float] | str | None = None
+    """The weight of each kind of event, such as `view=1,cart=3,purchase=5`."""
+    min_rating: float | None = None
     columns: Sequence[str] | str | None = None
     """Names for the columns of a file without a header: a sequence, or one text with commas."""
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
+from evenhand.arrays import Array
 from evenhand.data.columns import NO_COLUMN, Wanted, are_ours, listed, named
 from evenhand.errors import InputError
 from evenhand.limits import check_limit
@@ -33,7 +34,7 @@ class Table:
     """The number that the user's editor shows for the first row of data."""
     separator: str | None = None
     _chosen: Choice = field(default_factory=dict)
-    _left_out: Sequence[int] = ()
+    _left_out: Sequence[int] | Array = ()
 
     def find(self, role: str) -> str | None:
         """The column that has this role, if any."""
@@ -70,6 +71,18 @@ class Table:
             raise InputError(f"{self.name}: there are no rows of data.")
         return frame
 
+    def without(self, frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
+        """The loaded frame less the marked rows. Later messages still give the others' numbers in the file."""
+        if not rows.any():
+            return frame
+        in_file = np.delete(np.arange(len(frame) + len(self._left_out)), np.asarray(self._left_out, np.int64))
+        self._left_out = np.union1d(self._left_out, in_file[rows.to_numpy()]).astype(np.int64)
+        return frame.filter(~rows)
+
+    def source_name(self, loaded: str) -> str:
+        """What the file calls a loaded column."""
+        return self._chosen.get(loaded, loaded)
+
     def row(self, position: int) -> int:
         """The number in the file of a loaded row."""
         kept_before = np.asarray(self._left_out) - np.arange(len(self._left_out))
@@ -78,7 +91,7 @@ class Table:
     def place(self, values: pl.Series, marked: pl.Series | None = None) -> str:
         """A loaded column, and the first of the marked rows, as the user knows them."""
         row = "" if marked is None else f", row {self.row(marked.arg_true()[0]):,}"
-        return f"{self.name}{row}, column {self._chosen.get(values.name, values.name)!r}"
+        return f"{self.name}{row}, column {self.source_name(values.name)!r}"
 
     def refuse(self, values: pl.Series, bad: pl.Series, cause: str, advice: str = "") -> None:
         """Raise an error about the first `bad` row, if there is one."""

@@ -11,21 +11,20 @@ from evenhand.data import cells
 from evenhand.data.columns import key, listed, named
 from evenhand.data.factors import read_factors
 from evenhand.data.formats import open_table
-from evenhand.data.id_cells import clean_ids
+from evenhand.data.id_cells import clean_ids, is_blank
 from evenhand.data.repeats import without_repeats
 from evenhand.data.side_tables import read_side_table
 from evenhand.data.sources import Source, as_file
 from evenhand.data.table import Table
-from evenhand.data.times import timestamps
 from evenhand.errors import InputError
 
 __all__ = [
     "find_column",
     "read_factors",
     "read_ids",
-    "read_interactions",
     "read_lists",
     "read_pairs",
+    "read_ratings",
     "read_scores",
     "read_side_table",
 ]
@@ -33,34 +32,20 @@ __all__ = [
 _log = logging.getLogger("evenhand")
 
 
-def read_interactions(source: Source, what: str = "the interactions") -> pl.DataFrame:
-    """`user, item[, rating][, timestamp]`, with no nulls: ratings or times with gaps are left out, with a warning."""
-    table = open_table(source, what, "user", "item")
-    frame = table.load(table.choose("user", "item", optional=("rating", "timestamp")))
-    optional = []
-    if "rating" in frame.columns:
-        ratings = cells.numbers(frame["rating"], table, "To do without ratings, give --rating-column none.")
-        ratings = ratings.cast(pl.Float32)
-        if not ratings.is_finite().all():
-            table.refuse(frame["rating"], ratings.is_infinite(), "is not a finite number")
-            ratings = ratings.fill_nan(None)
-        optional.append(ratings)
-    if "timestamp" in frame.columns:
-        optional.append(timestamps(frame["timestamp"], table))
-    pairs = _pairs(frame, table)
-    for column in optional:
-        if column.has_nulls():
-            _log.warning(
-                f"{table.place(column, column.is_null())}: no {column.name} ({column.null_count():,} of "
-                f"{len(column):,} rows). Every row is kept as an interaction, and the {column.name}s are not used."
-            )
-    return pl.DataFrame([*pairs, *(column for column in optional if not column.has_nulls())])
-
-
 def read_pairs(source: Source, what: str = "the pairs") -> pl.DataFrame:
-    """`user, item`, which may have no rows."""
+    """`user, item` of every row that has a user, positive or not. There may be none."""
     table = open_table(source, what, "user", "item")
-    return pl.DataFrame(_pairs(table.load(table.choose("user", "item"), may_be_empty=True), table))
+    frame = table.load(table.choose("user", "item"), may_be_empty=True)
+    if (blank := is_blank(frame["user"], typed=table.typed)).any():
+        table.warn(f"passed over {blank.sum():,} rows without a user.")
+    return pl.DataFrame(_pairs(table.without(frame, blank), table))
+
+
+def read_ratings(source: Source, what: str) -> pl.DataFrame:
+    """`user, item, rating` of every row, however low its rating."""
+    table = open_table(source, what, "user", "item")
+    frame = table.load(table.choose("user", "item", "rating"))
+    return pl.DataFrame([*_pairs(frame, table), cells.finite(frame["rating"], table, pl.Float32)])
 
 
 def read_lists(source: Source, what: str = "the lists") -> pl.DataFrame:

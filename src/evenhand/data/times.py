@@ -1,10 +1,13 @@
 """Timestamps, however they were written, as microseconds in UTC."""
 
+from datetime import date, datetime
 from typing import cast
 
 import polars as pl
 
 from evenhand.data.cells import is_empty, numbers
+from evenhand.data.columns import Wanted
+from evenhand.data.sources import File
 from evenhand.data.table import Table
 from evenhand.errors import InputError
 
@@ -42,6 +45,16 @@ def timestamps(values: pl.Series, table: Table) -> pl.Series:
         whole = text.cast(pl.Int64, strict=False)
         return _from_numbers(whole if whole.null_count() == text.null_count() else numbers(text, table, _ADVICE), table)
     return _from_local_spelling(text, table)
+
+
+def moment(given: str | date, options: File | None) -> datetime:
+    """One date or time that a user typed, read as a file's would be."""
+    column = pl.Series("timestamp", [given])
+    wanted = Wanted((), options or File(""))
+    found: datetime | None = timestamps(column, Table("--test-from", [], lambda _: (column.to_frame(), ()), wanted))[0]
+    if found is None:
+        raise InputError(f"--test-from takes a date such as 2024-01-31, not {given!r}.")
+    return found
 
 
 def look_like_dates(text: pl.Series) -> bool:
@@ -104,13 +117,13 @@ def _assembled(order: str) -> pl.Expr:
     """The time that the parts give with day, month and year in this order, where the cell itself does not settle it."""
     a, b, c = (pl.col(name) for name in "abc")
 
-    def date(day: pl.Expr, month: pl.Expr, year: pl.Expr, form: str) -> pl.Expr:
+    def date_of(day: pl.Expr, month: pl.Expr, year: pl.Expr, form: str) -> pl.Expr:
         spelled = pl.concat_str(year, month.str.head(3), day, separator=" ")
         return pl.when(year.str.len_bytes() == 4).then(spelled.str.to_date(f"%Y {form} %d", strict=False))
 
     first, second, third = (pl.col(name) for name in order)
-    named = (date(*parts, "%b") for parts in ((a, b, c), (b, a, c), (c, b, a)))
-    day = pl.coalesce(date(c, b, a, "%m"), *named, date(first, second, third, "%m"))
+    named = (date_of(*parts, "%b") for parts in ((a, b, c), (b, a, c), (c, b, a)))
+    day = pl.coalesce(date_of(c, b, a, "%m"), *named, date_of(first, second, third, "%m"))
     hour, minute = (pl.col(name).cast(pl.Int64, strict=False).fill_null(0) for name in ("hour", "minute"))
     seconds = pl.col("second").str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
     valid = (hour < 24) & (minute < 60) & (seconds < 61)

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import code_pairs, keep_pairs, pair_matrix, row_codes
-from evenhand.data.tables import read_interactions
+from evenhand.data.tables import read_ratings
 from evenhand.errors import InputError
 from evenhand.models.flat_sample import flat_grader, flat_sample
 from evenhand.models.network_trainer import Factors, Negatives, Network, NetworkTrainer, Validator
@@ -68,9 +68,7 @@ class AutoDebias(NetworkTrainer):
         return lambda scorer: {"flat_ndcg": grader.ndcg(scorer)}, "flat_ndcg"
 
     def _read_uniform(self, path: Path, data: Dataset) -> csr_array:
-        table = read_interactions(path, what="the uniform data")
-        if "rating" not in table.columns:
-            raise InputError(f"{path} needs a rating column, to tell the items that were liked from the others.")
+        table = read_ratings(path, "the uniform data")
         pairs = code_pairs(table, data.users, data.items, "rating")
         pairs = keep_pairs(pairs, (data.user_counts[row_codes(pairs)] > 0) & (data.item_counts[pairs.indices] > 0))
         liked = pairs.data >= self.liked_from

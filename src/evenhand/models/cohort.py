@@ -9,9 +9,10 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
+from evenhand.data.events import Events
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import pair_matrix
+from evenhand.data.pairs import no_pairs, pair_matrix
 from evenhand.ranking.dots import ItemIndex
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
 
@@ -24,10 +25,38 @@ class Cohort(Dataset):
     """A row for each of some users. What it says of the items is counted over all the users of `whole`."""
 
     whole: Dataset
+    unlisted: csr_array
+    """Their blocked pairs."""
 
     @classmethod
-    def of(cls, whole: Dataset, users: Ids, train: csr_array) -> "Cohort":
-        return cls(users, whole.items, train, item_table=whole.item_table, item_group=whole.item_group, whole=whole)
+    def of(cls, whole: Dataset, users: Ids, train: csr_array | None = None) -> "Cohort":
+        """Users whom `whole` does not know, with their history or none."""
+        nothing = no_pairs((len(users), len(whole.items))) if train is None or whole.rule.repeats else None
+        train = nothing if train is None else train
+        return cls._of(whole, users, train, train if nothing is None else nothing)
+
+    @classmethod
+    def of_known(cls, whole: Dataset, codes: Codes) -> "Cohort":
+        train = whole.train[codes]
+        blocked = train if whole.blocked is whole.train else whole.blocked[codes]
+        return cls._of(whole, Ids(whole.users.take(codes)), train, blocked)
+
+    @classmethod
+    def _of(cls, whole: Dataset, users: Ids, train: csr_array, blocked: csr_array) -> "Cohort":
+        return cls(
+            users,
+            whole.items,
+            Events.of_pairs(train),
+            item_table=whole.item_table,
+            item_group=whole.item_group,
+            rule=whole.rule,
+            whole=whole,
+            unlisted=blocked,
+        )
+
+    @cached_property
+    def blocked(self) -> csr_array:
+        return self.unlisted
 
     @cached_property
     def item_counts(self) -> Array:

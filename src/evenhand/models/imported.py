@@ -1,7 +1,7 @@
 """Another system's factors or scores, as a model."""
 
 import logging
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Floats
 from evenhand.data.dataset import Dataset
+from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.factors import is_bare
 from evenhand.data.growth import Growth
 from evenhand.data.ids import Ids
@@ -59,11 +60,13 @@ def import_model(
     items: Source | None = None,
     user_group: str | None = None,
     item_group: str | None = None,
+    **rule: Unpack[RuleOptions],
 ) -> Model:
     """A model from both sides' factors, or from a table of scores, and the interactions that it was trained on.
 
     With factors, a user who has none is folded in from their history, and an item that has none scores 0. With
-    scores, only the scored pairs are ever ranked.
+    scores, only the scored pairs are ever ranked. `rule` says what counts as a positive, and `repeats`; see
+    `EventRule`.
     """
     if (scores is None) == (user_factors is None) or (user_factors is None) != (item_factors is None):
         raise InputError("Give either both --user-factors and --item-factors, or --scores.")
@@ -77,6 +80,7 @@ def import_model(
         user_ids, item_ids = table["user"], table["item"]
     data = Dataset.read(
         train,
+        rule=EventRule.of(train, **rule),
         users=users,
         items=items,
         user_group=user_group,

@@ -3,10 +3,10 @@
 import logging
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,6 @@ import polars as pl
 from evenhand import registry, storage
 from evenhand.arrays import Codes, Doubles
 from evenhand.data.dataset import Dataset, each
-from evenhand.data.ids import Ids
 from evenhand.data.pairs import pair_matrix, union
 from evenhand.data.sources import Source
 from evenhand.errors import InputError
@@ -35,12 +34,24 @@ class Trial:
 
     strength: float
     loss: float
-    """The share of the base model's NDCG that is lost."""
+    """The share of the unrepaired model's accuracy that is lost."""
     error: float
     """The standard error of `loss`."""
     bound: float
     """The loss plus the safety margin: what is held against the budget."""
     metrics: dict[str, float | None]
+    """Of the known users, in the latest window."""
+    windows: tuple[float, ...] = ()
+    """The loss in each, where there are several."""
+
+
+class Search(NamedTuple):
+    """How a strength was found: those fields of a `RepairRecord` that carry over to a refit."""
+
+    max_loss: float | None = None
+    curve: tuple[Trial, ...] = ()
+    metric: str = "ndcg"
+    covers_light_users: bool = False
 
 
 @storage.stored("repair")
@@ -56,6 +67,14 @@ class RepairRecord:
     k: int
     mdg_depth: int
     pool: Codes | None
+    metric: str = "ndcg"
+    """What the budget is a share of: `ndcg` or `hit_value`."""
+    covers_light_users: bool = False
+    """Whether the lighter half of the users was held to the budget by itself."""
+
+    @property
+    def search(self) -> Search:
+        return Search(self.max_loss, self.curve, self.metric, self.covers_light_users)
 
     def __repr__(self) -> str:
         budget = "" if self.max_loss is None else f" for a budget of {self.max_loss:.1%}"
@@ -107,15 +126,28 @@ class Model:
         pool: Source | Items | None = None,
         candidates: Source | Items | None = None,
         history: Any = None,
+        repeats: bool | None = None,
     ) -> pl.DataFrame:
-        """Each user's top k as `user, item, rank, score`, without training items or those in `exclude`.
+        """Each user's top k as `user, item, rank, score`. Safe from many threads.
 
-        `users` is an id, several, or a table with a user column; None is everyone. `pool` holds the only items to
-        rank, and `candidates` the only pairs. `history` serves users whom the model was not trained on: a table of
-        their interactions (`users` then defaults to those in it). For one user, each of those can be a plain list of
-        items. Safe from many threads.
+        A list holds nothing that its user rated low or returned and, without repeats, nothing that they have had.
+        A user of whom nothing is known gets what is selling now, repaired; the table then has a column `fallback`.
+
+        Args:
+            users: An id, several, or a table with a user column. None is everyone, or everyone in `history`.
+            k: The length of a list.
+            exclude: More pairs to leave out.
+            pool: The only items to rank.
+            candidates: The only pairs to rank.
+            history: The interactions of users whom the model was not trained on. For one user, this, `exclude` and
+                `candidates` can be plain lists of items.
+            repeats: Whether items that a user has had may be listed. By default as when the model was trained.
         """
         check_k(k)
+        if repeats is not None and repeats != self.data.rule.repeats:
+            return self._other_way_with_repeats.recommend(
+                users, k, exclude=exclude, pool=pool, candidates=candidates, history=history
+            )
         one = self.one_user
         left_out = one.as_pairs(users, exclude, "exclude", or_paths=True)
         allowed = one.as_pairs(users, candidates, "candidates")
@@ -126,7 +158,11 @@ class Model:
         if history is not None:
             lists: pl.DataFrame = self._desk.recommend(users, k, history, left_out, items, allowed)
             return lists
-        codes, data = self._user_codes(users), self.data
+        data = self.data
+        ids = None if users is None else user_ids(users)
+        codes = np.arange(len(data.users), dtype=np.int32) if ids is None else data.users.codes(ids)
+        if ids is not None and (codes < 0).any():
+            return cast(pl.DataFrame, self._desk.with_fallback(ids, codes >= 0, k, left_out, items, allowed))
         if len(codes) < len(data.users):
             self.require_independent_lists()
         excluded = [data.pair_codes(source, "the excluded pairs") for source in each(left_out)]
@@ -153,15 +189,14 @@ class Model:
         """Lists in codes. For some of the users, the work is on their rows alone."""
         data = self.data
         if not len(users) or (not excluded and candidates is None):
-            return self.rank(Request(k, users, data.train, pool))
+            return self.rank(Request(k, users, data.blocked, pool))
         if len(users) == len(data.users):
-            seen = union(data.train, *(pair_matrix(*pairs, data.shape) for pairs in excluded))
+            seen = union(data.blocked, *(pair_matrix(*pairs, data.shape) for pairs in excluded))
             offered = None if candidates is None else pair_matrix(*candidates, data.shape)
             return self.rank(Request(k, users, seen, pool, offered))
-        train, n_items = data.train[users], len(data.items)
-        seen = union(train, *(rows_of(users, pairs, n_items) for pairs in excluded))
+        cohort, n_items = Cohort.of_known(data, users), len(data.items)
+        seen = union(cohort.blocked, *(rows_of(users, pairs, n_items) for pairs in excluded))
         request = Request.everyone(seen, k, pool, None if candidates is None else rows_of(users, candidates, n_items))
-        cohort = Cohort.of(data, Ids(data.users.take(users)), train)
         ranked = rank(scorer_of(self.scorer, users), self.policy, cohort, request)
         return Ranked(users[ranked.users], ranked.items, ranked.scores)
 
@@ -175,7 +210,7 @@ class Model:
     def require_scores(self, pool: Codes) -> None:
         """Say so where the model has learned nothing of a pool's items, as their order would be arbitrary."""
         root = self.root
-        if not isinstance(root.scorer, Embeddings) or root.recipe.method == "popular":
+        if not isinstance(root.scorer, Embeddings) or root.recipe.method in ("popular", "trending"):
             return
         blank = np.count_nonzero(~root.scorer.vectors[1][pool].any(axis=1) & (self.data.item_counts[pool] == 0))
         if blank and blank == len(pool):
@@ -211,20 +246,22 @@ class Model:
     def _desk(self) -> Any:
         return registry.resolve("evenhand.serving.desk:Desk")(self)
 
-    def _user_codes(self, users: Any) -> Codes:
-        if users is None:
-            return np.arange(len(self.data.users), dtype=np.int32)
-        ids = user_ids(users)
-        codes = self.data.users.codes(ids)
-        if (codes < 0).any():
-            raise InputError(
-                f"The model does not know user {ids.filter(codes < 0)[0]!r} ({(codes < 0).sum():,} of the "
-                f"{len(ids):,} asked for). Give their `history`, or add them with `evenhand update`."
+    @cached_property
+    def _other_way_with_repeats(self) -> "Model":
+        if self.repair is not None:
+            logging.getLogger("evenhand").warning(
+                f"The repair was fitted {'with' if self.data.rule.repeats else 'without'} repeats, so its budget does "
+                "not cover these lists. Train and repair the model the way that it is served."
             )
-        return codes
+        return replace(self, data=replace(self.data, rule=replace(self.data.rule, repeats=not self.data.rule.repeats)))
+
+    @property
+    def serves_one_user(self) -> bool:
+        """Whether a user's list is the same whoever else is in the call."""
+        return self.policy is None or bool(registry.method_class(self.recipe.method).serves_one_user)
 
     def require_independent_lists(self) -> None:
-        if self.policy is not None and not registry.method_class(self.recipe.method).serves_one_user:
+        if not self.serves_one_user:
             raise InputError(
                 f"{self.recipe.method} shares the items out among all users at once, so it cannot serve only some. "
                 "Recommend for everyone and look the lists up, or use a repair such as balance."

@@ -26,8 +26,8 @@ class OneUser:
         return self._data.users.code(int(one) if isinstance(one, np.integer) else one)
 
     def seen(self, user: int, exclude: Source | Sequence[Source] | None) -> Array:
-        train = self._data.train
-        seen: Array = train.indices[train.indptr[user] : train.indptr[user + 1]]
+        blocked = self._data.blocked
+        seen: Array = blocked.indices[blocked.indptr[user] : blocked.indptr[user + 1]]
         for source in each(exclude):
             users, items = self._data.pair_codes(source, "the excluded pairs")
             seen = np.union1d(seen, items[(users == user) & (items >= 0)])

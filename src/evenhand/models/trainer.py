@@ -3,20 +3,25 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
+from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.growth import Growth
+from evenhand.data.held_out import HeldOut
 from evenhand.data.sources import Source
 from evenhand.errors import InputError
 from evenhand.method import Method
 from evenhand.models.fold_in import average_for_blank, fold_in_weights, folded_in
 from evenhand.models.model import Model
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
+
+Fold: TypeAlias = tuple[Dataset, csr_array]
+"""Training data, and the pairs that are held out from it."""
 
 
 class Trainer(Method):
@@ -30,14 +35,35 @@ class Trainer(Method):
         user_group: str | None = None,
         item_group: str | None = None,
         content: Sequence[str] | None = None,
+        **rule: Unpack[RuleOptions],
     ) -> Model:
-        """Train on `train`. Settings that were left open, and the number of epochs, are chosen on `valid`."""
+        """Train a model.
+
+        Args:
+            train: The interactions to learn from.
+            valid: Held-out interactions, on which the settings left open and the number of epochs are chosen.
+            users: A table of users. The model knows every id in it.
+            items: A table of items, likewise.
+            user_group: The column of `users` that repairs take their groups from.
+            item_group: The same of `items`.
+            content: The columns of `items` that content models read; by default all.
+            **rule: What counts as a positive, and `repeats`; see `EventRule`. The model remembers it.
+        """
         data = Dataset.read(
-            train, users=users, items=items, user_group=user_group, item_group=item_group, content=content
+            train,
+            rule=EventRule.of(train, **rule),
+            users=users,
+            items=items,
+            user_group=user_group,
+            item_group=item_group,
+            content=content,
         )
-        if not data.train.nnz:
-            raise InputError("The training data has no rows.")
-        return self.learn(data, None if valid is None else data.validation(valid, strict=False))
+        return self.learn(data, None if valid is None else HeldOut.read(data, valid).of_known_users)
+
+    def learn_folds(self, folds: Sequence[Fold]) -> list[Model]:
+        """A model for each fold, all with the same settings. Here the last fold alone chooses those left open."""
+        last = self.learn(*folds[-1])
+        return [*(last.recipe.build().learn(data, None) for data, _ in folds[:-1]), last]
 
     @abstractmethod
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:

@@ -12,7 +12,7 @@ from evenhand.data.groups import Groups
 from evenhand.errors import InputError
 from evenhand.ranking.engine import top_k
 from evenhand.ranking.scorers import Scorer
-from evenhand.repairs.budget import Judge
+from evenhand.repairs.budget import Validation
 from evenhand.repairs.head_penalty import displacing_penalty
 from evenhand.repairs.listwise.groups import active_from, item_groups
 from evenhand.repairs.listwise.scale import sampled_users, score_range
@@ -41,13 +41,13 @@ class CPFair(Repair):
         None, description="The better-served user groups. Default: by NDCG on --valid, else the more active."
     )
 
-    def tuned(self, scene: Scene, judge: Judge | None) -> Self:
+    def tuned(self, scene: Scene, validation: Validation | None) -> Self:
         groups = scene.data.user_groups
         if unknown := sorted(set(self.advantaged or ()) - set(groups.names)):
             raise InputError(f"cpfair: there is no user group {unknown[0]!r}.")
-        if self.advantaged is not None or judge is None:
+        if self.advantaged is not None or validation is None:
             return self
-        ahead = _above_mean(groups, judge.base_ndcg, judge.grader.graded)
+        ahead = _above_mean(groups, validation.last.base_ndcg, validation.last.grader.graded)
         return self.with_settings(advantaged=tuple(np.array(groups.names)[ahead].tolist()))
 
     def dial(self, scene: Scene) -> Dial:

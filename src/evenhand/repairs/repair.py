@@ -3,22 +3,24 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
-from scipy.sparse import csr_array
 
 from evenhand.arrays import Mask
 from evenhand.data.dataset import each
+from evenhand.data.held_out import HeldOut
 from evenhand.data.sources import Source
 from evenhand.errors import InputError
 from evenhand.method import Method
-from evenhand.models.model import Model, RepairRecord, Trial
+from evenhand.models.model import Model, RepairRecord, Search, Trial
 from evenhand.ranking.engine import check_k
-from evenhand.repairs.budget import Judge, strongest_within
+from evenhand.repairs.budget import Validation, strongest_within
+from evenhand.repairs.judge import Judge
 from evenhand.repairs.scene import Dial, Outcome, Scene
 
 DEFAULT_MAX_LOSS = 0.03
+BudgetMetric: TypeAlias = Literal["ndcg", "value"]
 
 
 class Repair(Method):
@@ -26,6 +28,7 @@ class Repair(Method):
     """The strength of the published settings, for a method that uses those unless told otherwise."""
 
     max_loss: float | None = Field(None, ge=0, le=1, description="The share of NDCG that may be lost.")
+    budget_on: BudgetMetric = Field("ndcg", description="Or value: the budget is a share of the hits' value.")
     strength: float | None = Field(None, ge=0, le=1, description="0 is the base model, 1 the strongest useful setting.")
 
     @model_validator(mode="after")
@@ -61,10 +64,17 @@ class Repair(Method):
         data = model.data.described(users=users, items=items, user_group=user_group, item_group=item_group)
         codes, seen = None if pool is None else data.pool(pool), data.seen(exclude) if each(exclude) else None
         scene = Scene(replace(model, data=data.anonymous()), k, mdg_depth, codes, seen=seen)
-        return self.learn(scene, None if valid is None else data.validation(valid))
+        held_out = None if valid is None else HeldOut.read(data, valid)
+        if held_out is not None and not len(held_out):
+            raise InputError("The model knows no item of the validation data. Check that both spell ids the same way.")
+        return self.learn(scene, held_out)
 
-    def learn(self, scene: Scene, valid: csr_array | None) -> Model:
+    def learn(self, scene: Scene, valid: HeldOut | None) -> Model:
         """`fit` in codes."""
+        return self.learn_windows(scene, [] if valid is None else [(scene, valid)])
+
+    def learn_windows(self, scene: Scene, windows: Sequence[tuple[Scene, HeldOut]]) -> Model:
+        """Repair the model of `scene` with what is chosen on windows of validation data, the latest last."""
         if scene.model.policy is not None:
             raise InputError(
                 f"This model's lists come from {scene.model.recipe.method}, not from scores alone, so it cannot be "
@@ -72,34 +82,49 @@ class Repair(Method):
             )
         if scene.pool is not None:
             scene.model.require_scores(scene.pool)
+        own = replace(scene)  # Work that is shared within this fit must not reach another.
+        windows = [(own if theirs is scene else replace(theirs), valid) for theirs, valid in windows]
+        return self.learn_validated(own, self.validation(windows) if windows else None)
+
+    def validation(self, windows: Sequence[tuple[Scene, HeldOut]]) -> Validation:
+        self.require_values(all(valid.valued for _, valid in windows))
+        metric, seed = "ndcg" if self.budget_on == "ndcg" else "hit_value", self.seed if self.serves_one_user else None
+        judges = [Judge.of(scene, valid, metric=metric, sample_seed=seed) for scene, valid in windows]
+        return Validation(judges, all(valid.later and not scene.cold for scene, valid in windows))
+
+    def require_values(self, valued: bool) -> None:
+        if self.budget_on == "value" and not valued:
+            raise InputError("A budget on value needs what each row is worth. Name that column with --weight-column.")
+
+    def learn_validated(self, scene: Scene, validation: Validation | None) -> Model:
         strength = self.default_strength if self.strength is None and self.max_loss is None else self.strength
-        if valid is None:
+        if validation is None:
             if strength is None:
                 raise InputError(f"{self.name} needs validation data (--valid) to keep a budget; or give a --strength.")
             return self.tuned(scene, None).apply(scene, strength)
-        judge = Judge.of(scene, valid, sample_seed=self.seed if self.serves_one_user else None)
-        method = self.tuned(scene, judge)
-        dial, outcomes = method.dial(judge.scene), dict[float, Outcome]()
+        method = self.tuned(scene if scene.cold else validation.last.scene, validation)
+        dials, outcomes = [method.dial(judge.scene) for judge in validation.judges], dict[float, Outcome]()
+        protected = method.protected(validation)
 
         def trial(strength: float) -> Trial:
-            outcome = dial(strength)
-            point = judge.trial(strength, outcome, method.protected(judge), max_loss)
-            if max_loss is None or point.bound <= max_loss:
+            tried = [dial(strength) for dial in dials]
+            point = validation.trial(strength, tried, protected, max_loss)
+            if validation.last.scene is scene and (max_loss is None or point.bound <= max_loss):
                 outcomes.clear()  # Only the strongest so far can be chosen.
-                outcomes[strength] = outcome
+                outcomes[strength] = tried[-1]
             return point
 
         max_loss = None
         if strength is None:
             max_loss = DEFAULT_MAX_LOSS if self.max_loss is None else self.max_loss
-            strength, curve = strongest_within(max_loss, judge, trial)
+            strength, curve = strongest_within(max_loss, validation, trial)
         else:
-            curve = [judge.trial(0.0), *([trial(strength)] if strength else [])]
-        if judge.scene is not scene:
-            outcomes.clear()
-        return method.apply(scene, strength, max_loss, curve, outcomes.get(strength))
+            curve = [validation.trial(0.0), *([trial(strength)] if strength else [])]
+        metric = validation.last.metric
+        search = Search(max_loss, tuple(curve), metric, validation.later and metric == "ndcg")
+        return method.apply(scene, strength, search, outcomes.get(strength))
 
-    def tuned(self, scene: Scene, judge: Judge | None) -> Self:
+    def tuned(self, scene: Scene, validation: Validation | None) -> Self:
         """A copy with the settings that were left open chosen on validation data. They carry over to a refit."""
         return self
 
@@ -107,21 +132,17 @@ class Repair(Method):
     def dial(self, scene: Scene) -> Dial:
         """The repair itself. Fairness and loss must rise steadily with the strength, from the base lists at 0."""
 
-    def protected(self, judge: Judge) -> Mask | None:
-        """Users who must keep the budget by themselves, as well as everyone together."""
-        return None
+    def protected(self, validation: Validation) -> list[Mask]:
+        """Groups of its rows that must keep the budget by themselves, as well as everyone together."""
+        return [validation.rows(lambda judge: judge.light_users)] if validation.later else []
 
     def apply(
-        self,
-        scene: Scene,
-        strength: float,
-        max_loss: float | None = None,
-        curve: Sequence[Trial] = (),
-        outcome: Outcome | None = None,
+        self, scene: Scene, strength: float, search: Search | None = None, outcome: Outcome | None = None
     ) -> Model:
         """The repaired model at a known strength."""
         base = scene.model
         if outcome is None:
             outcome = self.dial(scene)(strength) if strength else Outcome(base.scorer)
-        record = RepairRecord(base, strength, max_loss, tuple(curve), scene.k, scene.mdg_depth, scene.pool)
+        found = (search or Search())._asdict()
+        record = RepairRecord(base, strength, k=scene.k, mdg_depth=scene.mdg_depth, pool=scene.pool, **found)
         return Model(base.data, outcome.scorer, self.recipe, outcome.state, base.history, outcome.policy, record)

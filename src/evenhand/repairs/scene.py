@@ -10,12 +10,14 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.growth import Growth
+from evenhand.models.cohort import with_users
 from evenhand.models.model import Model
 from evenhand.ranking.engine import Policy, Ranked, Request
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.storage import stored
 
 _Work = TypeVar("_Work")
+ALL, _NONE = slice(None), slice(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class Scene:
     refit: bool = False
     """Whether the settings and strength were found on an earlier base model."""
     seen: csr_array | None = None
-    """What the lists will leave out, where that is more than the training pairs. It must hold those."""
+    """What the lists will leave out, where that is more than the blocked pairs. It must hold those."""
     _made: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def shared(self, make: Callable[..., _Work], *arguments: Hashable) -> _Work:
@@ -48,7 +50,7 @@ class Scene:
     @cached_property
     def request(self) -> Request:
         """For everyone's top k."""
-        return Request.everyone(self.data.train if self.seen is None else self.seen, self.k, self.pool)
+        return Request.everyone(self.data.blocked if self.seen is None else self.seen, self.k, self.pool)
 
     @property
     def cold(self) -> bool:
@@ -85,6 +87,33 @@ class Adjustment:
         return base.adjusted(
             user_scale=self.user_scale, item_scale=self.item_scale, price=self.price, offset=self.offset
         )
+
+    @property
+    def serves_any_user(self) -> bool:
+        """Whether `for_users` can work out the part of a user whom the model does not know."""
+        return self.user_scale is None and self.offset is None
+
+    def for_users(self, base: Scorer, users: Dataset) -> "Adjustment":
+        """The adjustment for these users, whose scores `base` gives."""
+        return self
+
+    def part(self, users: Array | slice, items: Array | slice) -> "Adjustment":
+        """Of only these users and items."""
+
+        def rows(values: Array | None, chosen: Array | slice) -> Array | None:
+            return None if values is None else values[chosen]
+
+        offset = self.offset and FactorScorer(self.offset.user_factors[users], self.offset.item_factors[items])
+        return Adjustment(rows(self.item_scale, items), rows(self.price, items), rows(self.user_scale, users), offset)
+
+    def of_items(self, base: FactorScorer) -> FactorScorer:
+        """The adjusted items' side alone."""
+        return cast(FactorScorer, self.part(_NONE, ALL).of(FactorScorer(base.user_factors[_NONE], base.item_factors)))
+
+    def of_users(self, base: FactorScorer, items: FactorScorer) -> FactorScorer:
+        """`of`, where the adjusted `items` are at hand, so that only the users' side is worked out."""
+        users = self.part(ALL, _NONE).of(FactorScorer(base.user_factors, base.item_factors[_NONE]))
+        return with_users(items, cast(FactorScorer, users).user_factors)
 
     def outcome(self, base: Scorer) -> Outcome:
         return Outcome(self.of(base), state=self)

@@ -18,7 +18,7 @@ from evenhand.errors import InputError
 from evenhand.models.cohort import Cohort
 from evenhand.ranking.engine import Ranked, top_k
 from evenhand.ranking.heap import EMPTY, drain, key_of, replace_worst
-from evenhand.repairs.budget import Judge
+from evenhand.repairs.budget import Validation
 from evenhand.repairs.listwise.groups import active_from
 from evenhand.repairs.listwise.policies import Reordering, relevance
 from evenhand.repairs.listwise.scale import Depth, score_range, shortlist_depth
@@ -46,12 +46,12 @@ class UOF(Repair):
     )
     group_odds: dict[str, float] = Field({}, description="What each user group adds to those. Default: from --valid.")
 
-    def tuned(self, scene: Scene, judge: Judge | None) -> Self:
-        if judge is None or self.hit_odds is not None:
+    def tuned(self, scene: Scene, validation: Validation | None) -> Self:
+        if validation is None or self.hit_odds is not None:
             return self
         from sklearn.linear_model import LogisticRegression
 
-        data, depth = scene.data, shortlist_depth(self.depth, scene.k)
+        judge, data, depth = validation.last, scene.data, shortlist_depth(self.depth, scene.k)
         users = _sample(data, depth, self.seed)
         short = top_k(scene.model.scorer, replace(judge.request, k=depth, users=users))
         rows, places = np.nonzero(short.items >= 0)

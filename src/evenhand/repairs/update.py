@@ -1,16 +1,18 @@
 """Give a model later users, items or interactions, and refresh its repair without a new search."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
 from evenhand.data.dataset import each
+from evenhand.data.event_rule import RuleOptions
 from evenhand.data.growth import Growth
+from evenhand.data.logs import read_more
 from evenhand.data.sources import Side, Source
-from evenhand.data.tables import read_factors, read_interactions, read_side_table
+from evenhand.data.tables import read_factors, read_side_table
 from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.repairs.repair import Repair
@@ -27,11 +29,13 @@ def update(
     item_factors: Any = None,
     exclude: Source | Sequence[Source] | None = None,
     pool: Source | None = None,
+    **rule: Unpack[RuleOptions],
 ) -> Model:
     """A new model that also knows these. An imported model takes factors too, or a `factors` column in a table.
 
     A repair keeps its settings and strength. One that was fitted on a pool of new items moves on to those of them
     that are still new, and the later new ones, unless `pool` names others. `exclude` is as in a repair's `fit`.
+    The interactions are read by the model's own `EventRule`, which `rule` changes. An event that it has counts once.
     """
     if all(given is None for given in (interactions, users, items, user_factors, item_factors, exclude, pool)):
         raise InputError("There is nothing to update with: give --items, --users or --interactions.")
@@ -46,7 +50,9 @@ def update(
         raise InputError(f"Only an imported model takes factors; this one was trained by {model.root.recipe.method}.")
     growth = Growth.of(
         model.data,
-        None if interactions is None else read_interactions(interactions),
+        None
+        if interactions is None
+        else read_more(interactions, model.data.rule.with_options(**rule), "the interactions"),
         tables.get("user"),
         tables.get("item"),
         {side: read_factors(source, side) for side, source in factors.items() if source is not None},
@@ -69,4 +75,4 @@ def _extended(model: Model, growth: Growth, pool: Codes | None, seen: csr_array 
             pool = still_new if len(still_new) else grown
     scene = Scene(base, record.k, record.mdg_depth, pool, model.state, growth, seen=seen)
     repair: Repair = method
-    return repair.apply(scene, record.strength, record.max_loss, record.curve)
+    return repair.apply(scene, record.strength, record.search)

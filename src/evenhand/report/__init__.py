@@ -38,5 +38,10 @@ def _told(story: Story, name: str | None) -> str:
         "Fairness report" + ("" if name in (None, "a table") else f": {name}"),
         sections,
         subtitle=method_sections.subtitle(story),
-        summary=[answers.requirements(story), cards(answers.first_screen(story)), notes(remarks)],
+        summary=[
+            answers.broken_budget(story),
+            answers.requirements(story),
+            cards(answers.first_screen(story)),
+            notes(remarks),
+        ],
     )

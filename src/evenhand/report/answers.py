@@ -30,6 +30,7 @@ _PLAIN_TITLES = {
     "mdg_min20": "Worst 20%",
     "mdg_min10": "Worst 10%",
 }
+_BUDGETED = {"ndcg": "NDCG", "hit_value": "value"}
 VERDICTS = {"good": "better", "bad": "worse", "plain": "changed", "quiet": "unclear"}
 _GAIN_HEADLINES = {
     "head_share": "Popular items take fewer slots",
@@ -51,13 +52,35 @@ def first_screen(story: Story) -> list[Card]:
     return [*items, _group_card(story, "user", story.user_gaps), *rest]
 
 
+def reasons_not_to_ship(story: Story) -> list[str]:
+    """What test data says against the budget. It comes before all else."""
+    run, reasons = story.run, []
+    for name, loss in () if run is None else run.broken.items():
+        assert run is not None
+        what = "light users lose" if name == "light_loss" else "the lists lose"
+        of = "NDCG" if name == "light_loss" else _BUDGETED[run.record.metric]
+        reasons.append(
+            f"The budget of {_share(run.record.max_loss)} is broken on test data: {what} {_share(loss.value)} of "
+            f"their {of} (95% interval {_share(loss.low)} to {_share(loss.high)}). Do not use this model; lower the "
+            "budget, or give more or later data."
+        )
+    return reasons
+
+
+def broken_budget(story: Story) -> Markup | None:
+    rows = [{"passed": False, "requirement": "", "detail": reason} for reason in reasons_not_to_ship(story)]
+    return render("requirements.html", rows=rows) if rows else None
+
+
 def requirements(story: Story) -> Markup | None:
     rows = []
     for n, verdict in enumerate(story.audits[-1].requirements):
         # Four decimals, or a near miss would look equal to its bound.
         measured = [audit.requirements[n].measured for audit in story.audits if n < len(audit.requirements)]
         *earlier, last = ("undefined" if value is None else f"{value:,.4f}" for value in measured)
-        detail = f"measured {last}" + "".join(f"; before the repair {value}" for value in earlier)
+        detail = f"measured {last}{' on the refitted model' * verdict.shipped}" + "".join(
+            f"; before the repair {value}" for value in earlier
+        )
         rows.append({"passed": verdict.passed, "requirement": verdict.requirement, "detail": detail})
     return render("requirements.html", rows=rows) if rows else None
 
@@ -206,16 +229,18 @@ def _gain(story: Story) -> Card:
 
 def _cost(story: Story) -> Card:
     assert story.run is not None
-    label, before, change = "What it costs", story.before["ndcg"], story.changes["ndcg"]
+    label, metric = "What it costs", story.run.record.metric
+    before, change, of = story.before[metric], story.changes[metric], "accuracy" if metric == "ndcg" else "hits' value"
     if not story.run.record.strength:
-        return Card(label, "Nothing", f"NDCG stays at {number(before)}.", "quiet")
+        return Card(label, "Nothing", f"{term(metric).title} stays at {number(before)}.", "quiet")
     if not before or change.value is None:
         return Card(label, "Cannot be measured", "The lists had no hit before the repair.", "quiet")
     share, budget = change.value / before, story.run.record.max_loss
-    figures = [_moves(story, "ndcg"), ("Change", number(share, percent=True, signed=True)), *_hardest_hit(story)]
+    figures = [_moves(story, metric), ("Change", number(share, percent=True, signed=True)), *_hardest_hit(story)]
     over, text = budget is not None and -share > budget, "The repair's strength was set in advance, without a budget."
     if budget is not None:
-        text = f"On test data, the loss of NDCG is {'over' if over else 'within'} the budget of {100 * budget:g}%."
+        where = "over" if over else "within"
+        text = f"On test data, the loss of {_BUDGETED[metric]} is {where} the budget of {100 * budget:g}%."
     if change.low is None or change.high is None:
         return Card(label, "Too little data to tell", text, "quiet", figures, "Too few users for an interval.")
     if budget is not None and not over and -change.low / before > budget:
@@ -223,16 +248,22 @@ def _cost(story: Story) -> Card:
     low, high = (number(bound / before, percent=True, signed=True) for bound in (change.low, change.high))
     certainty = f"The change {'is real' if change.excludes_zero else 'could be chance'}: 95% interval {low} to {high}."
     recall, fall = story.before["recall"], story.changes["recall"]
-    if recall and fall.value and direction("recall", fall) == "bad" and direction("ndcg", change) != "bad":
+    if (
+        recall
+        and fall.value
+        and direction("recall", fall) == "bad"
+        and metric == "ndcg"
+        and direction(metric, change) != "bad"
+    ):
         # NDCG alone would say that nothing was lost.
         figures.append(("Recall", number(fall.value / recall, percent=True, signed=True)))
         certainty = certainty.replace("The change", "The fall in recall is real. The change in NDCG")
         return Card(label, f"{_share(-fall.value / recall)} of the recall", text, "plain", figures, certainty)
     if not change.excludes_zero:
-        return Card(label, "No clear change in accuracy", text, "plain", figures, certainty)
+        return Card(label, f"No clear change in {of}", text, "plain", figures, certainty)
     if share > 0:
-        return Card(label, f"Nothing: accuracy rises {_share(share)}", text, "good", figures, certainty)
-    return Card(label, f"{_share(-share)} of the accuracy", text, "bad" if over else "plain", figures, certainty)
+        return Card(label, f"Nothing: {of} rises {_share(share)}", text, "good", figures, certainty)
+    return Card(label, f"{_share(-share)} of the {of}", text, "bad" if over else "plain", figures, certainty)
 
 
 def _hardest_hit(story: Story) -> list[tuple[str, str]]:

@@ -48,7 +48,7 @@ def _curve(record: RepairRecord, metric: str) -> Markup | None:
     return plot(
         f"{about.title} against accuracy",
         series,
-        Axis("Accuracy (NDCG) lost", percent=True),
+        Axis("Accuracy (NDCG) lost" if record.metric == "ndcg" else "Value of hits lost", percent=True),
         Axis(f"{about.title}; {about.better} is fairer"),
         rules=[] if record.max_loss is None else [Rule(f"budget {100 * record.max_loss:g}%", x=record.max_loss)],
         caption=about.meaning,
@@ -78,6 +78,8 @@ def every_metric(story: Story) -> Section:
 
 
 def _applies(story: Story, name: str) -> bool:
+    if name == "cold_ndcg":
+        return story.before.counts["cold_users"] > 0
     if name.endswith("_max"):
         return len(story.before.user_groups) > 2
     if name in ("rsp", "reo"):
@@ -109,7 +111,11 @@ def provenance(story: Story) -> Section:
             "Items table": settings.get("items"),
             "Content": ", ".join(settings.get("content") or ()) or None,
             "Lowest rating": settings["min_rating"],
+            "Weights of events": settings["events"] and json.dumps(settings["events"], ensure_ascii=False),
+            "Weight column": settings["weight_column"],
+            "Repeats": "listed again, and counted as hits" if settings["repeats"] else None,
             "Split": f"{_SPLITS[settings['split']]}: {rows}",
+            **{name.capitalize(): f"{start[:10]} to {end[:10]}" for name, (start, end) in settings["periods"].items()},
             "Seed": str(settings["seed"]),
         }
         chosen = {"max_loss": settings["max_loss"], "strength": settings["strength"]}

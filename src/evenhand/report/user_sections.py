@@ -13,6 +13,11 @@ from evenhand.report.page import Block, Cell, Section, cell, table
 from evenhand.report.story import Story, heading, short
 
 _MOST_CHARTED, _MOST_ROWS, _LONGEST_LIST, _SAMPLE = 6, 12, 10, 1000
+_BY_HISTORY = (
+    ("Everyone", "graded_users", "ndcg"),
+    ("Light", "light_users", "light_ndcg"),
+    ("Cold", "cold_users", "cold_ndcg"),
+)
 _EXAMPLES = {"A light user": 0.1, "A typical user": 0.5, "A heavy user": 0.9}
 
 
@@ -29,7 +34,10 @@ def user_groups(story: Story) -> Section:
         "much of a gap comes from the test data and not from the recommender."
     )
     charts = [_accuracy(story, charted, metric, which) for metric in ("precision", "recall")]
-    return Section("How well users are served", [intro if story.before.references else None, *charts, _gaps(story)])
+    return Section(
+        "How well users are served",
+        [intro if story.before.references else None, *charts, _gaps(story), _by_history(story)],
+    )
 
 
 def _accuracy(story: Story, groups: list[list[GroupResult]], metric: str, which: str) -> Markup:
@@ -43,6 +51,21 @@ def _accuracy(story: Story, groups: list[list[GroupResult]], metric: str, which:
     names = [story.group_name("user", stages[0].name) for stages in groups]
     caption = f"{term(metric).meaning} Lines are 95% intervals.{which}"
     return bars(term(metric).title, names, series, Axis(percent=True), caption=caption)
+
+
+def _by_history(story: Story) -> Markup | None:
+    counts = story.before.counts
+    rows = [
+        [Cell(name, f"{counts[size]:,} with test items"), *(audit.metrics[metric] for audit in story.audits)]
+        for name, size, metric in _BY_HISTORY
+        if counts[size]
+    ]
+    caption = "Light users are the less active half of those with a history. Cold users have none."
+    return (
+        table(["Users", *story.headers("NDCG")], rows, title="Light and cold users", caption=caption)
+        if len(rows) > 1
+        else None
+    )
 
 
 def _gaps(story: Story) -> Markup | None:

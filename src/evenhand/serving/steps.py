@@ -7,17 +7,16 @@ from typing import cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats
+from evenhand.arrays import Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes
 from evenhand.errors import InputError
 from evenhand.models.cohort import with_users
 from evenhand.models.model import Model
 from evenhand.ranking.scorers import AdjustedScorer, FactorScorer, Scorer, TableScorer
-from evenhand.repairs.scene import Adjustment
+from evenhand.repairs.scene import ALL, Adjustment
 
 _MOST_EXAMPLES = 50_000
-_ALL, _NONE = slice(None), slice(0)
 
 
 def steps_of(model: Model) -> list["Step"]:
@@ -38,6 +37,11 @@ class Step:
         state = self.repaired.state
         return state if isinstance(state, Adjustment) else None
 
+    @property
+    def serves_visitors(self) -> bool:
+        has_rule = self.adjustment is not None and self.adjustment.serves_any_user
+        return has_rule or all(isinstance(model.scorer, FactorScorer) for model in (self.base, self.repaired))
+
     def for_visitors(self, scorer: Scorer, visitors: Dataset) -> Scorer:
         """Repair `scorer`, which gives the base scores of users whom the model does not know."""
         adjustment, repaired = self._adjustment_for(scorer, visitors), self.repaired.scorer
@@ -47,11 +51,7 @@ class Step:
             return adjustment.of(scorer)
         if adjustment is None:
             return with_users(repaired, _traits(scorer.user_factors, visitors.train, repaired) @ self._user_map)
-        # The items' side is the repaired model's own, so only the users' is worked out.
-        users_alone = FactorScorer(scorer.user_factors, scorer.item_factors[_NONE])
-        vectors = part_of(adjustment, _ALL, _NONE).of(users_alone)
-        assert isinstance(vectors, FactorScorer)
-        return with_users(repaired, vectors.user_factors)
+        return adjustment.of_users(scorer, repaired)
 
     def rescored(self, scores: csr_array, users: Codes | None, cohort: Dataset) -> csr_array:
         """Repair a row of scores for each of a cohort: the model's `users`, or with None visitors."""
@@ -61,7 +61,7 @@ class Step:
         elif (adjustment := self._adjustment_for(TableScorer(scores), cohort)) is not None:
             items, columns = np.unique(scores.indices, return_inverse=True)
             narrow = csr_array((scores.data, columns, scores.indptr), shape=(scores.shape[0], len(items)))
-            values = part_of(adjustment, _ALL, items).of(TableScorer(narrow)).pairs(rows, columns.astype(np.int32))
+            values = adjustment.part(ALL, items).of(TableScorer(narrow)).pairs(rows, columns.astype(np.int32))
         else:
             raise self._only_for_known_users()
         return csr_array((values, scores.indices, scores.indptr), shape=scores.shape)
@@ -86,11 +86,7 @@ class Step:
 
     def _adjustment_for(self, scorer: Scorer, visitors: Dataset) -> Adjustment | None:
         adjustment = self.adjustment
-        if hasattr(adjustment, "for_users"):
-            theirs: Adjustment = adjustment.for_users(scorer, visitors)  # type: ignore[union-attr]
-            return theirs
-        same_for_all = adjustment is not None and adjustment.user_scale is None and adjustment.offset is None
-        return adjustment if same_for_all else None
+        return adjustment.for_users(scorer, visitors) if adjustment and adjustment.serves_any_user else None
 
     @cached_property
     def _user_map(self) -> Doubles:
@@ -105,21 +101,6 @@ class Step:
             f"{self.repaired.recipe.method} has a part for each user that it cannot work out in this request. "
             "Add the new users with `evenhand update`, or use a repair such as balance."
         )
-
-
-def part_of(adjustment: Adjustment, users: Array | slice, items: Array | slice) -> Adjustment:
-    """The adjustment of only these users and items."""
-
-    def rows(values: Array | None, chosen: Array | slice) -> Array | None:
-        return None if values is None else values[chosen]
-
-    offset = adjustment.offset
-    return Adjustment(
-        item_scale=rows(adjustment.item_scale, items),
-        price=rows(adjustment.price, items),
-        user_scale=rows(adjustment.user_scale, users),
-        offset=offset and FactorScorer(offset.user_factors[users], offset.item_factors[items]),
-    )
 
 
 def _traits(vectors: Floats, history: csr_array, repaired: FactorScorer) -> Doubles:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import add, attrgetter
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -15,9 +15,10 @@ from evenhand.auditing.grader import REFERENCES, Grader, reference_lists
 from evenhand.auditing.lists import list_matrix
 from evenhand.auditing.result import Audit
 from evenhand.auditing.sums import Shard, Sums, buckets_of, tally
+from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.groups import POPULARITY_NAMES, Groups
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import union
+from evenhand.data.pairs import pair_sums, union
 from evenhand.data.tables import read_ids, read_lists
 from evenhand.errors import InputError
 from evenhand.spark import tables
@@ -47,14 +48,18 @@ def audit(
     mdg_shares: Sequence[float] = (),
     intervals: bool = True,
     references: bool = True,
+    **rule: Unpack[RuleOptions],
 ) -> Audit:
     """`evenhand.audit` of Spark DataFrames or paths of Parquet, with the same result and intervals."""
     requirements = check_options(require, mdg_shares)
     excluded = tables.excluded(exclude)
+    event_rule = EventRule.of(train, **rule)
+    history, rejected = tables.events(train, "the training data", event_rule)
     given = {
         "lists": tables.lists(lists),
-        "train": tables.pairs(train, "the training data"),
-        "test": tables.pairs(test, "the test data"),
+        "train": history.select("user", "item"),
+        "rejected": rejected,
+        "test": (tested := tables.events(test, "the test data", event_rule)[0]),
         "exclude": one_table(excluded) if excluded else None,
         "candidates": None if candidates is None else tables.pairs(candidates, "the candidates"),
         "users": None if users is None and user_group is None else tables.user_labels(users, user_group),
@@ -65,8 +70,12 @@ def audit(
     rows = shards({name: frame for name, frame in given.items() if frame is not None}, ordered=True)
     with plain_errors(), kept(rows):
         census = Census.taken(rows, Ids.of(*pooled) if pooled else None)
-        data = Items.counted(census, *pooled, items=items, item_group=item_group, user_group=user_group)
+        data = Items.counted(
+            census, *pooled, items=items, item_group=item_group, user_group=user_group, rule=event_rule
+        )
         grader = Grader.of(data, data.train, k=k, mdg_depth=mdg_depth, pool=data.pool(pooled[0]) if pooled else None)
+        catalogue = replace(grader.catalogue, light_up_to=census.light_up_to, valued="value" in tested.columns)
+        grader = replace(grader, catalogue=catalogue)
         plan = _Plan(data, grader, census.places(), intervals, REFERENCES if references else ())
         with shared(rows.context, plan) as sent:
             # A bucket has tables over all the items, so a task takes whole buckets and not a part of every one.
@@ -96,11 +105,13 @@ class _Plan:
     def pieces(self, rows: Rows) -> Iterator[tuple[int, _Piece]]:
         """A shard's lists and data in codes, cut up by bucket."""
         users, items, place = rows.users(), self.data.items, self.places[rows.number]
-        cohort, pairs = self.data.cohort(rows, users), rows.pairs(users, items, "test", "exclude", "candidates")
+        cohort, pairs = self.data.cohort(rows, users), rows.pairs(users, items, "exclude", "candidates")
+        tested = rows.tables["test"]
+        values = tested["value"].to_numpy() if "value" in tested.columns else None
         shard = Grader.of(
             cohort,
-            pairs["test"],
-            seen=union(cohort.train, pairs["exclude"]) if "exclude" in pairs else None,
+            pair_sums(users.codes(tested["user"]), items.codes(tested["item"]), cohort.shape, values),
+            seen=union(cohort.blocked, pairs["exclude"]) if "exclude" in pairs else None,
             pool=self.grader.request.pool,
             candidates=pairs.get("candidates"),
         ).shard

@@ -8,6 +8,7 @@ import polars as pl
 from pyspark import RDD
 
 from evenhand.arrays import Array, Mask
+from evenhand.auditing.sums import light_limit
 from evenhand.data.groups import HEAD_SHARE, whole_share
 from evenhand.data.ids import Ids
 from evenhand.errors import InputError
@@ -42,6 +43,8 @@ class Users(NamedTuple):
     with_data: int
     """How many have a training or a test pair."""
     with_factors: int
+    graded_by_count: Counter[int]
+    """`by_count` of those with a test pair."""
 
 
 class Census(NamedTuple):
@@ -63,11 +66,11 @@ class Census(NamedTuple):
     def of(cls, rows: Rows, pool: Ids | None) -> "Census":
         users, train = rows.users(), rows.tables["train"].unique()
         counts = np.bincount(users.codes(train["user"]), minlength=len(users))
-        with_data = counts > 0
+        graded = np.zeros(len(users), np.bool_)
         if (test := rows.tables.get("test")) is not None:
             tested = test["user"] if pool is None else test["user"].filter(pool.codes(test["item"]) >= 0)
-            with_data[users.codes(tested)] = True
-        by_count = Counter(dict(zip(*(part.tolist() for part in np.unique_counts(counts)), strict=True)))
+            graded[users.codes(tested)] = True
+        with_data = graded | (counts > 0)
         named = [rows.tables[name] for name in ("test", "exclude", "lists") if name in rows.tables]
         items = _added(
             train.group_by("item").agg(count=pl.len().cast(pl.Int64)),
@@ -75,7 +78,16 @@ class Census(NamedTuple):
         )
         labels = rows.tables["users"]["label"].unique() if "users" in rows.tables else pl.Series(dtype=pl.String)
         with_factors = len(rows.factors()[0]) if "factors" in rows.tables else 0
-        return cls(items, labels, {rows.number: Users(by_count, int(with_data.sum()), with_factors)})
+        return cls(
+            items,
+            labels,
+            {rows.number: Users(_histogram(counts), int(with_data.sum()), with_factors, _histogram(counts[graded]))},
+        )
+
+    @property
+    def light_up_to(self) -> float:
+        graded = sum((users.graded_by_count for users in self.shards.values()), Counter[int]())
+        return light_limit(np.repeat(np.array(list(graded), np.int32), list(graded.values())))
 
     def places(self) -> dict[int, Place]:
         """Of shards that are in order."""
@@ -92,6 +104,10 @@ class Census(NamedTuple):
             with_data += users.with_data
             without_data += users.by_count.total() - users.with_data
         return places
+
+
+def _histogram(counts: Array) -> Counter[int]:
+    return Counter(dict(zip(*(part.tolist() for part in np.unique_counts(counts)), strict=True)))
 
 
 def _joined(first: Census | None, second: Census | None) -> Census | None:

@@ -10,9 +10,11 @@ import polars as pl
 from evenhand.arrays import Array
 from evenhand.data.alignment import aligned, id_column
 from evenhand.data.dataset import Dataset
+from evenhand.data.event_rule import EventRule
+from evenhand.data.events import Events
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import code_pairs, no_pairs, pair_matrix
+from evenhand.data.pairs import code_pairs, no_pairs, pair_matrix, union
 from evenhand.data.tables import read_side_table
 from evenhand.errors import InputError
 from evenhand.models.cohort import Cohort
@@ -29,7 +31,13 @@ class Items(Dataset):
 
     @classmethod
     def counted(
-        cls, census: Census, *more: pl.Series, items: Any, item_group: str | None, user_group: str | None
+        cls,
+        census: Census,
+        *more: pl.Series,
+        items: Any,
+        item_group: str | None,
+        user_group: str | None,
+        rule: EventRule,
     ) -> Self:
         """The items of the census, of the items table, and `more`."""
         table = None if items is None else read_side_table(on_driver(items, "the items table"), "item")
@@ -40,7 +48,14 @@ class Items(Dataset):
         labels = None if user_group is None else (spellings, Groups.by_column(spellings.labels.alias(user_group)))
         nobody, pairs = Ids(pl.Series("user", [], pl.Int64)), no_pairs((0, len(ids)))
         return cls(
-            nobody, ids, pairs, item_table=aligned(table, ids), item_group=item_group, counts=counts, labels=labels
+            nobody,
+            ids,
+            Events.of_pairs(pairs),
+            rule=rule,
+            item_table=aligned(table, ids),
+            item_group=item_group,
+            counts=counts,
+            labels=labels,
         )
 
     @cached_property
@@ -50,6 +65,10 @@ class Items(Dataset):
     def cohort(self, rows: Rows, users: Ids) -> Cohort:
         """These users of a shard, with their training pairs and their groups."""
         cohort = Cohort.of(self, users, code_pairs(rows.tables["train"], users, self.items))
+        if "rejected" in rows.tables:
+            cohort = replace(
+                cohort, unlisted=union(cohort.unlisted, code_pairs(rows.tables["rejected"], users, self.items))
+            )
         if self.labels is None:
             return cohort
         (spellings, groups), table = self.labels, rows.tables["users"].unique()

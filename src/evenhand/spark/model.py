@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import add
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import ArrayType, DataType, FloatType, IntegerType, LongType, StringType, StructType
 
 from evenhand.arrays import Floats
+from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import union
 from evenhand.data.tables import read_factors
@@ -71,7 +72,7 @@ class SparkModel:
         def lists(rows: Rows) -> pl.DataFrame:
             cohort, scorer = scored(sent.value, rows)
             pairs = rows.pairs(cohort.users, cohort.items, "exclude", "candidates")
-            seen = union(cohort.train, pairs["exclude"]) if "exclude" in pairs else cohort.train
+            seen = union(cohort.blocked, pairs["exclude"]) if "exclude" in pairs else cohort.blocked
             return labelled(top_k(scorer, Request.everyone(seen, k, items, pairs.get("candidates"))), cohort)
 
         columns = {"user": self._user_type, "item": self._item_type, "rank": IntegerType(), "score": FloatType()}
@@ -92,7 +93,9 @@ class SparkModel:
             raise InputError("On Spark a repair must keep a scale and a price for each item, as eh.Balance() does.")
         given = dict(self.by_user)
         if valid is not None:
-            given["valid"] = self._of_known_users(tables.pairs(valid, "the validation data"), "the validation data")
+            given["valid"] = self._of_known_users(
+                tables.events(valid, "the validation data", self.item_side.data.rule)[0], "the validation data"
+            )
         pool = None if pool is None else self.item_side.data.items.take(self._pool(pool))
         job = Fitting(method, {"pool": pool, "k": k, "mdg_depth": mdg_depth})
         return replace(self, item_side=job.run(self.item_side, self._sent, given, self.n_users))
@@ -163,19 +166,24 @@ def import_model(
     items: Any = None,
     user_group: str | None = None,
     item_group: str | None = None,
+    **rule: Unpack[RuleOptions],
 ) -> SparkModel:
     """From Spark's own `ALSModel`, or from both sides' factors; and the interactions that it was trained on."""
     if als is not None and user_factors is None and item_factors is None and hasattr(als, "userFactors"):
         user_factors, item_factors = als.userFactors, als.itemFactors
     elif als is not None or user_factors is None or item_factors is None:
         raise InputError("Give either a fitted pyspark.ml ALSModel, or both user_factors and item_factors.")
-    by_user = {"factors": tables.user_factors(user_factors), "train": tables.pairs(train, "the training data")}
+    event_rule = EventRule.of(train, **rule)
+    history, rejected = tables.events(train, "the training data", event_rule)
+    by_user = {"factors": tables.user_factors(user_factors), "train": history.select("user", "item")}
+    if rejected is not None:
+        by_user["rejected"] = rejected
     if user_group is not None:
         by_user["users"] = tables.user_labels(users, user_group)
     item_ids, vectors = read_factors(tables.on_driver(item_factors, "the item factors"), "item")
     with plain_errors():
         census = Census.taken(shards(by_user, ordered=False))
-    data = Items.counted(census, item_ids, items=items, item_group=item_group, user_group=user_group)
+    data = Items.counted(census, item_ids, items=items, item_group=item_group, user_group=user_group, rule=event_rule)
     placed = np.zeros((len(data.items), vectors.shape[1]), np.float32)
     placed[data.items.codes(item_ids)] = vectors
     n_users = sum(shard.with_factors for shard in census.shards.values())

@@ -1,17 +1,21 @@
 """Users' Spark tables under our column names. Nothing here reads a row that belongs to a user."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import polars as pl
+import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ArrayType, IntegralType, NumericType, StringType, StructType
 
 from evenhand.data.columns import Wanted
 from evenhand.data.dataset import each
+from evenhand.data.event_rule import EventRule
+from evenhand.data.logs import judged_columns, wanted_by
 from evenhand.data.sources import File, as_file
 from evenhand.data.table import Choice, Table
 from evenhand.data.tables import find_column
@@ -22,9 +26,44 @@ SparkSource: TypeAlias = DataFrame | str | os.PathLike[str] | File
 
 
 def pairs(source: SparkSource, what: str) -> DataFrame:
-    """`user, item`."""
+    """`user, item` of every row."""
     frame, table = _opened(source, what, "user", "item")
     return _selected(frame, table, table.choose("user", "item"))
+
+
+def events(source: SparkSource, what: str, rule: EventRule) -> tuple[DataFrame, DataFrame | None]:
+    """`user, item` of the positives, with their `value` if they have one, and of the rejections if there can be any."""
+    rule = rule.with_options(source)
+    frame, table = _opened(source, what, "user", "item")
+    chosen, name, columns, wanted = (
+        judged_columns(table := wanted_by(table, rule), rule),
+        table.name,
+        table.columns,
+        table.wanted,
+    )
+    frame = _selected(frame, table, chosen).filter(sql.col("user").isNotNull())
+    if rule.min_rating is not None and "rating" not in chosen and "counted_as" not in columns:
+        table.warn("there is no rating column, so min_rating does not apply.")
+    if len(chosen) == 2:
+        return frame, None
+    valued = "value" in chosen or ("weight" in chosen and rule.weight_column is not None)
+    schema = frame.select(
+        "user", "item", sql.lit(True).alias("rejected"), *[sql.lit(0.0).alias("value")] * valued
+    ).schema
+    arrow_schema = to_arrow_schema(schema)
+
+    def judge(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            part = Table(name, columns, lambda _, batch=batch: (pl.DataFrame(batch), ()), wanted)  # type: ignore[misc]
+            rows = part.load(chosen, may_be_empty=True)
+            verdicts = rule.verdicts(rows, part)
+            judged = rows.select("user", "item", rejected=pl.Series(verdicts.rejected))
+            if valued:
+                judged = judged.with_columns(value=rows["value"] if "value" in chosen else verdicts.columns["value"])
+            yield from judged.filter(verdicts.positive | verdicts.rejected).to_arrow().cast(arrow_schema).to_batches()
+
+    judged = frame.mapInArrow(judge, schema)
+    return judged.filter(~judged["rejected"]).drop("rejected"), judged.filter("rejected").select("user", "item")
 
 
 def lists(source: SparkSource) -> DataFrame:

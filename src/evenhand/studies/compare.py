@@ -5,14 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 from evenhand import registry
+from evenhand.data.event_rule import EventRule, RuleOptions
+from evenhand.data.logs import read_log
 from evenhand.data.output import check_folder
 from evenhand.data.sources import Source, table_name, table_names
-from evenhand.data.splits import By, Split, split
-from evenhand.data.tables import read_interactions
+from evenhand.data.split_parts import Split
+from evenhand.data.splits import By, split
 from evenhand.errors import InputError
 from evenhand.method import Method
 from evenhand.models.model import Model
@@ -47,20 +50,21 @@ def compare(
     seeds: int | Sequence[int] = 3,
     users: Source | None = None,
     items: Source | None = None,
-    by: By = "random",
+    by: By | None = None,
+    test_from: str | date | None = None,
     k: int = 10,
     mdg_depth: int | None = None,
     user_group: str | None = None,
     item_group: str | None = None,
     content: Sequence[str] | None = None,
-    min_rating: float | None = None,
     out: str | os.PathLike[str] | None = None,
+    **rule: Unpack[RuleOptions],
 ) -> Comparison:
     """Measure each model alone and with each repair, and name the fairest by `metric` within `max_loss`.
 
     Losses are against the first model. `seeds` is how many, or which; each splits a log anew and seeds every method.
     By default the repairs are all that suit the split, and `[]` is none. With `out`, the result is saved there, and
-    so is each finished step: the same call again goes on where it stopped.
+    so is each finished step: the same call again goes on where it stopped. The other arguments are as in `run`.
     """
     chosen_seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     _check(max_loss, metric, strengths, chosen_seeds)
@@ -71,11 +75,16 @@ def compare(
     starts = [named_model(model, 0) for model in _several(models)]
     methods = [_budgeted(repair, max_loss) for repair in _several(repairs)]
     require_split(interactions, *starts)
-    log = None if isinstance(interactions, Split) or is_split(interactions) else read_interactions(interactions)
+    log = (
+        None
+        if isinstance(interactions, Split) or is_split(interactions)
+        else read_log(interactions, EventRule.of(interactions, **rule))
+    )
     protocol = Protocol.read(
         interactions if log is None else log,
         by=by,
-        min_rating=min_rating,
+        test_from=test_from,
+        rule=rule,
         seed=chosen_seeds[0],
         users=users,
         items=items,
@@ -87,6 +96,8 @@ def compare(
     )
     if protocol.split.valid.is_empty():
         raise InputError("The split has no validation rows, and the best method is chosen on those.")
+    if any(isinstance(start, Model) for start in starts):  # All models then learn from the training part alone.
+        protocol = replace(protocol, refits=False)
     for fitted in (start for start in starts if isinstance(start, Model)):
         with suppress(InputError):  # The round reports it as that model's failure.
             protocol = protocol.grouped_like(protocol.adopt(fitted))
@@ -100,7 +111,7 @@ def compare(
     measured: dict[tuple[str, str | None], list[Measured]] = defaultdict(list)
     for seed in chosen_seeds:
         if log is not None and seed != chosen_seeds[0]:
-            protocol = replace(protocol, split=split(log, by, min_rating=min_rating, seed=seed))
+            protocol = replace(protocol, split=split(log, by, test_from=test_from, seed=seed))
         for one in Round(protocol, seed, grid, journal).measure(*contenders):
             measured[one.model, one.repair].append(one)
     entries = [Entry.of(each) for each in measured.values()]
@@ -110,9 +121,8 @@ def compare(
     settings = {
         "data": table_name(interactions),
         **table_names(users=users, items=items),
-        "split": "given" if log is None else by,
+        **protocol.described(given=log is None),
         "new_items": cold,
-        "min_rating": min_rating,
         "k": protocol.k,
         "mdg_depth": protocol.mdg_depth,
         "user_group": protocol.user_group,

@@ -2,28 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
 from evenhand.auditing.audit import audit
 from evenhand.auditing.result import Audit
 from evenhand.data.dataset import Dataset
+from evenhand.data.event_rule import RuleOptions
+from evenhand.data.held_out import HeldOut
+from evenhand.data.ids import Ids
+from evenhand.data.logs import Log, LogSource
 from evenhand.data.sources import Source
-from evenhand.data.splits import By, Split, split, split_folder
+from evenhand.data.split_parts import PARTS, Split, split_folder
+from evenhand.data.splits import By, split
 from evenhand.data.tables import columns_meant, read_side_table
+from evenhand.data.windows import Window, rolling_windows
 from evenhand.errors import InputError
 from evenhand.models.model import Model
+from evenhand.models.trainer import Trainer
+from evenhand.progress import notes_held_back
 from evenhand.ranking.engine import check_k
+from evenhand.repairs.repair import Repair
 from evenhand.repairs.scene import Scene
 
 
 @dataclass(frozen=True, eq=False)
 class Protocol:
+    """By time, choices are made on several windows, and the graded model learns from all before the test period."""
+
     split: Split
     users: pl.DataFrame | None = None
     items: pl.DataFrame | None = None
@@ -32,14 +43,17 @@ class Protocol:
     content: Sequence[str] | None = None
     k: int = 10
     mdg_depth: int = 10
+    refits: bool = True
+    """False where the model was fitted elsewhere, on the training part, and cannot be fitted again."""
 
     @classmethod
     def read(
         cls,
-        interactions: Source | Split,
+        interactions: LogSource | Split,
         *,
-        by: By = "random",
-        min_rating: float | None = None,
+        by: By | None = None,
+        test_from: str | date | None = None,
+        rule: RuleOptions,
         seed: int = 0,
         users: Source | None = None,
         items: Source | None = None,
@@ -53,13 +67,13 @@ class Protocol:
         mdg_depth = k if mdg_depth is None else mdg_depth
         check_k(k)
         check_k(mdg_depth)
-        folder = split_folder(interactions)
-        if min_rating is not None and is_split(interactions):
-            raise InputError("--min-rating applies when a log is split. Give it to `evenhand split`.")
-        if isinstance(interactions, Split):
-            parts = interactions
+        if not is_split(interactions):
+            assert not isinstance(interactions, Split)
+            parts = split(interactions, by, test_from=test_from, seed=seed, **rule)
+        elif test_from is not None:
+            raise InputError("--test-from applies when a log is split. Give it to `evenhand split`.")
         else:
-            parts = Split.read(folder) if folder else split(interactions, by, min_rating=min_rating, seed=seed)
+            parts = Split.of(interactions, **rule)
         if parts.test.is_empty():
             raise InputError("The split has no test rows, so there is nothing to audit.")
         user_table = None if users is None else read_side_table(users, "user")
@@ -74,11 +88,47 @@ class Protocol:
         trained = self.split.train.select(pl.col("item").unique()).select(as_text)
         return tested if tested.select(as_text).join(trained, on="item", how="semi").is_empty() else None
 
-    def dataset(self, train: pl.DataFrame | None = None) -> Dataset:
-        """What a model learns from: the training part unless another is given. It knows the ids of a pool."""
+    @property
+    def is_rolling(self) -> bool:
+        return self.refits and self.split.is_by_time and self.pool is None
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        """What choices are made on, the latest last. Unless rolling, that is the validation part alone."""
+        last = Window(self.split.before("valid"), self.split.valid)
+        return rolling_windows(last) if self.is_rolling and len(last.held_out) else [last]
+
+    @cached_property
+    def history(self) -> Log:
+        """What the graded model learns from."""
+        return self.split.before("test") if self.is_rolling else self.windows[-1].history
+
+    def described(self, *, given: bool) -> dict[str, Any]:
+        """For a result's settings. `given` says that the log came already split."""
+        parts = self.split
+        periods = {f"window {n}": window.held_out for n, window in enumerate(self.windows, 1)} | {"test": parts.test}
+        return {
+            "split": "given"
+            if given
+            else "time"
+            if parts.is_by_time
+            else "random"
+            if self.pool is None
+            else "new-items",
+            "rows": {part: len(getattr(parts, part)) for part in PARTS},
+            "periods": {
+                name: [str(end) for end in (rows["timestamp"].min(), rows["timestamp"].max())]
+                for name, rows in periods.items()
+                if parts.is_by_time and len(rows)
+            },
+            **vars(parts.rule),
+        }
+
+    def dataset(self, log: Log | None = None) -> Dataset:
+        """Of the training part unless another log is given. It knows the ids of a pool."""
         pool = self.pool
         return Dataset.read(
-            self.split.train if train is None else train,
+            log or self.windows[-1].history,
             users=self.users,
             items=self.items,
             user_group=self.user_group,
@@ -87,15 +137,53 @@ class Protocol:
             more_items=[] if pool is None else [self.split.valid["item"], pool["item"]],
         )
 
+    def trained(self, trainer: Trainer) -> list[Model]:
+        """A model for each window, with the same settings, chosen on the windows' held-out pairs."""
+        datasets = [self.dataset(window.history) for window in self.windows]
+        valid = [
+            HeldOut.read(data, Log(w.held_out)).of_known_users for data, w in zip(datasets, self.windows, strict=True)
+        ]
+        folds = [(data, pairs) for data, pairs in zip(datasets, valid, strict=True) if pairs is not None]
+        if len(folds) == len(datasets):
+            return trainer.learn_folds(folds)
+        chosen = trainer.learn_folds(folds)[-1].recipe.build() if folds else trainer
+        return [chosen.learn(data, None) for data in datasets]
+
+    def validations(self, models: Sequence[Model]) -> list[tuple[Scene, HeldOut]]:
+        """What a repair of the windows' models is judged on. Empty where the split has no validation part."""
+        windows = [
+            (self.scene(model), HeldOut.read(model.data, Log(window.held_out)))
+            for model, window in zip(models, self.windows, strict=True)
+            if len(window.held_out)
+        ]
+        return [window for window in windows[:-1] if len(window[1])] + windows[-1:]
+
+    def graded_base(self, models: Sequence[Model]) -> Model:
+        """The model of `history`, with the settings of the windows' models."""
+        if not self.is_rolling or self.split.valid.is_empty():
+            return models[-1]
+        trainer: Trainer = models[-1].recipe.build()
+        return replace(trainer.learn(self.dataset(self.history), None), history=models[-1].history)
+
+    def repaired(self, repair: Repair, models: Sequence[Model], base: Model) -> Model:
+        """The `graded_base`, repaired with what the windows' models choose."""
+        windows = self.validations(models)
+        scene = windows[-1][0] if windows and base is models[-1] else self.scene(base)
+        return repair.learn_windows(scene, windows)
+
     def adopt(self, model: Model) -> Model:
         """A model from elsewhere, with this protocol's groups. Refused where it was trained on the test data."""
-        if leaked := model.data.known_pairs(self.split.test, "the test data").multiply(model.data.train).nnz:
+        tested = model.data.known_pairs(self.split.test, "the test data")
+        leaked = tested.multiply(model.data.train)
+        if self.split.rule.repeats:
+            leaked = leaked - leaked.multiply(model.data.known_pairs(self.split.train, "the training data"))
+        if leaked.nnz:
             raise InputError(
-                f"The model was trained on {leaked:,} of the test pairs. Give the split it was trained on."
+                f"The model was trained on {leaked.nnz:,} of the test pairs. Give the split it was trained on."
             )
         tables = {"users": self.users, "items": self.items}
         data = model.data.described(**tables, user_group=self.user_group, item_group=self.item_group)
-        return replace(model, data=data.anonymous())
+        return replace(model, data=data.anonymous().following(self.windows[-1].history))
 
     def grouped_like(self, model: Model) -> Self:
         """With the groups of an adopted model, which may have brought its own, so that audit and repair agree."""
@@ -103,9 +191,6 @@ class Protocol:
         users = _with_group(self.users, data.user_table, data.users.labels.alias("user"), data.user_group)
         items = _with_group(self.items, data.item_table, data.items.labels.alias("item"), data.item_group)
         return replace(self, users=users, items=items, user_group=data.user_group, item_group=data.item_group)
-
-    def validation(self, data: Dataset) -> csr_array | None:
-        return None if self.split.valid.is_empty() else data.validation(self.split.valid)
 
     def scene(self, model: Model) -> Scene:
         pool = self.pool
@@ -117,17 +202,19 @@ class Protocol:
         return Scene(model, self.k, self.mdg_depth, None if self.pool is None else new, refit=True)
 
     def lists(self, model: Model) -> pl.DataFrame:
-        """Everyone's, without their training and validation items."""
-        depth, parts = max(self.k, self.mdg_depth), self.split
-        return model.recommend(k=depth, exclude=[parts.train, parts.valid], pool=self.pool)
+        """For every user of the model and of the test data. Without repeats, none holds an earlier pair."""
+        users = Ids.of(model.data.users.labels, self.split.test["user"]).labels
+        with notes_held_back():  # The audit counts the cold users.
+            lists = model.recommend(users, max(self.k, self.mdg_depth), exclude=self._excluded, pool=self.pool)
+        return lists.drop("fallback", strict=False)
 
     def audit(self, lists: pl.DataFrame, *, references: bool = True) -> Audit:
         """On the test data."""
         return audit(
             lists,
-            train=self.split.train,
-            exclude=self.split.valid,
-            test=self.split.test,
+            train=self.history,
+            exclude=self._excluded,
+            test=Log(self.split.test),
             pool=self.pool,
             k=self.k,
             mdg_depth=self.mdg_depth,
@@ -137,6 +224,13 @@ class Protocol:
             item_group=self.item_group,
             references=references,
         )
+
+    @property
+    def _excluded(self) -> list[pl.DataFrame]:
+        """What came before the test data and may be unknown to the graded model."""
+        if self.split.rule.repeats or self.is_rolling:
+            return []
+        return [self.split.valid] if self.refits else [self.split.train, self.split.valid]
 
 
 def _with_group(
@@ -148,11 +242,11 @@ def _with_group(
     return stored.select(ids, pl.all())
 
 
-def is_split(interactions: Source | Split) -> bool:
+def is_split(interactions: object) -> bool:
     return isinstance(interactions, Split) or split_folder(interactions) is not None
 
 
-def require_split(interactions: Source | Split, *models: object) -> None:
+def require_split(interactions: object, *models: object) -> None:
     """Refuse a log where any of the models is already fitted."""
     if any(isinstance(model, Model) for model in models) and not is_split(interactions):
         raise InputError("A fitted model needs the split that it was trained on: give that folder in place of the log.")

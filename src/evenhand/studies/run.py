@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -12,19 +14,29 @@ from evenhand import registry
 from evenhand.auditing.intervals import Estimate
 from evenhand.auditing.requirements import checked
 from evenhand.auditing.result import Audit, write_json
+from evenhand.data.event_rule import RuleOptions
+from evenhand.data.logs import LogSource
 from evenhand.data.output import atomic_folder, check_folder, write_table
 from evenhand.data.sources import Source, table_name, table_names
-from evenhand.data.splits import PARTS, By, Split
+from evenhand.data.split_parts import EXTRAS, PARTS, Split
+from evenhand.data.splits import By
 from evenhand.models.als import ALS
 from evenhand.models.deepmusic import DeepMusic
 from evenhand.models.model import Model, RepairRecord, load
 from evenhand.models.trainer import Trainer
-from evenhand.repairs.repair import Repair
+from evenhand.repairs.repair import BudgetMetric, Repair
 from evenhand.reportable import Reportable
+from evenhand.studies.gates import LOSSES, gated, losses
 from evenhand.studies.protocol import Protocol, is_split, require_split
 
 DEFAULT_REPAIR = "balance"
-OUTPUTS = ("report.html", "audit.json", "lists.parquet", "model", *(f"split/{part}.parquet" for part in PARTS))
+OUTPUTS = (
+    "report.html",
+    "audit.json",
+    "lists.parquet",
+    "model",
+    *(f"split/{part}.parquet" for part in (*PARTS, *EXTRAS)),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +49,7 @@ class Run(Reportable):
     lists: pl.DataFrame
     """The repaired lists that were audited."""
     audited_model: Model
-    """The repaired model behind `lists`, which saw the training part alone."""
+    """The repaired model behind `lists`, which saw nothing of the test part."""
     model: Model
     """The one to ship: where the run trained it, fitted again on all the interactions."""
     protocol: Protocol
@@ -58,11 +70,34 @@ class Run(Reportable):
         """Repaired less base, with paired intervals."""
         return self.repaired.difference(self.base)
 
+    @cached_property
+    def losses(self) -> dict[str, Estimate]:
+        """The shares that are lost on test data: `loss` of the budget's metric, and `light_loss` of `light_ndcg`."""
+        return losses(self.base, self.repaired, self.record.metric)
+
+    @property
+    def broken(self) -> dict[str, Estimate]:
+        """Those of `losses` that the budget covers, and whose whole 95% interval lies past it."""
+        budget, covered = self.record.max_loss, LOSSES if self.record.covers_light_users else LOSSES[:1]
+        return {
+            name: loss
+            for name, loss in self.losses.items()
+            if name in covered and budget is not None and loss.low is not None and loss.low > budget
+        }
+
+    @property
+    def passed(self) -> bool:
+        """Whether the model may ship: no requirement failed, and test data does not show the budget broken."""
+        return self.repaired.passed and not self.broken
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "base": self.base.to_dict(),
             "repaired": self.repaired.to_dict(),
             "changes": {name: change.to_dict() for name, change in self.changes.items()},
+            "losses": {name: loss.to_dict() for name, loss in self.losses.items()},
+            "budget_broken": bool(self.broken),
+            "passed": self.passed,
             "curve": [vars(trial) for trial in self.record.curve],
             "settings": self.settings,
         }
@@ -75,44 +110,69 @@ class Run(Reportable):
             write_json(self.to_dict(), staged / "audit.json")
             write_table(self.lists, staged / "lists.parquet")
             self.model.save(staged / "model")
-            self.protocol.split.save(staged / "split")
+            self.protocol.split.save(staged / "split", replacing=Path(folder, "split"))
 
 
 def run(
-    interactions: Source | Split,
+    interactions: LogSource | Split,
     *,
     users: Source | None = None,
     items: Source | None = None,
-    by: By = "random",
+    by: By | None = None,
+    test_from: str | date | None = None,
     model: str | os.PathLike[str] | Trainer | Model | None = None,
     repair: str | Repair = DEFAULT_REPAIR,
     max_loss: float | None = None,
     strength: float | None = None,
+    budget_on: BudgetMetric | None = None,
     k: int = 10,
     mdg_depth: int | None = None,
     user_group: str | None = None,
     item_group: str | None = None,
     content: Sequence[str] | None = None,
-    min_rating: float | None = None,
     require: str | Sequence[str] = (),
     seed: int = 0,
     title: str | None = None,
     out: str | os.PathLike[str] | None = None,
+    **rule: Unpack[RuleOptions],
 ) -> Run:
-    """Do the whole job on a log, or on a `Split` or its folder, and with `out` save the result there.
+    """Do the whole job: split, train, repair within a budget, audit before and after, and refit on the whole log.
 
-    `model` is a method's name, a method with its settings or, with a split, a fitted model or its file. The default is
-    `als`, and a linear `deepmusic` where the test items are new. The repair keeps a loss of 3% unless told otherwise.
+    Args:
+        interactions: A log, or a `Split` or its folder.
+        users: A table of users, with the column `user_group`.
+        items: A table of items, with the columns `item_group` and `content`.
+        by: How to split the log; see `split`. By default by time, where it has times.
+        test_from: The date from which on rows are test data.
+        model: A method's name, a method with its settings or, with a split, a fitted model or its file. The default is
+            `als`, and a linear `deepmusic` where the test items are new.
+        repair: A repair's name, or one with its settings.
+        max_loss: The budget, 0.03 by default.
+        strength: In place of a budget.
+        budget_on: `ndcg`, or `value` to hold the budget on the value of the hits, by `weight_column`.
+        k: The length of a list.
+        mdg_depth: How deep MDG looks; by default `k`.
+        user_group: The column of `users` that holds their groups.
+        item_group: The same of `items`.
+        content: The columns of `items` that content models read.
+        require: Bounds such as `gini<=0.8`, `loss<=2%` or `light_loss.high<=5%`; see `Run.passed`. Those on exposure
+            must also hold for the model that ships.
+        seed: Of every random choice.
+        title: The data's name in the report.
+        out: A folder to save the result in.
+        **rule: What counts as a positive, and `repeats`; see `EventRule`.
     """
     if out is not None:
         check_folder(out, OUTPUTS)
-    require = checked(require)
+    require = checked(require, more=LOSSES)
     method, start = _repair(repair, max_loss, strength, seed), None if model is None else named_model(model, seed)
+    method = method if budget_on is None else method.with_settings(budget_on=budget_on)
     require_split(interactions, start)
     protocol = Protocol.read(
         interactions,
         by=by,
-        min_rating=min_rating,
+        test_from=test_from,
+        rule=rule,
         seed=seed,
         users=users,
         items=items,
@@ -122,24 +182,23 @@ def run(
         k=k,
         mdg_depth=mdg_depth,
     )
-    if start is None:
-        start = default_model(protocol, seed)
-    elif isinstance(start, Model):
-        start = protocol.adopt(start)
-        protocol = protocol.grouped_like(start)
-    data = start.data if isinstance(start, Model) else protocol.dataset()
-    valid = protocol.validation(data)
-    base = start if isinstance(start, Model) else start.learn(data, valid)
-    repaired = method.learn(protocol.scene(base), valid)
+    method.require_values("value" in protocol.split.test.columns)
+    if isinstance(start, Model):
+        protocol = replace(protocol, refits=False)
+        models = [protocol.adopt(start)]
+        protocol = protocol.grouped_like(models[0])
+    else:
+        models = protocol.trained(start or default_model(protocol, seed))
+    base = protocol.graded_base(models)
+    repaired = protocol.repaired(method, models, base)
+    del models
     assert repaired.repair is not None
     base_lists, lists = protocol.lists(base), protocol.lists(repaired)
     settings = {
         "data": title or table_name(interactions),
         **table_names(users=users, items=items),
-        "content": None if content is None else list(data.content or ()),
-        "split": "given" if is_split(interactions) else by,
-        "rows": {part: len(getattr(protocol.split, part)) for part in PARTS},
-        "min_rating": min_rating,
+        "content": None if content is None else list(base.data.content or ()),
+        **protocol.described(given=is_split(interactions)),
         "seed": seed,
         "user_group": protocol.user_group,
         "item_group": protocol.item_group,
@@ -148,9 +207,9 @@ def run(
         "max_loss": repaired.repair.max_loss,
         "strength": repaired.repair.strength,
     }
-    audits = protocol.audit(base_lists).require(*require), protocol.audit(lists).require(*require)
-    shipped = repaired if isinstance(start, Model) else _refitted(repaired, protocol)
-    result = Run(*audits, base_lists, lists, repaired, shipped, protocol, settings)
+    shipped = _refitted(repaired, protocol) if protocol.refits else repaired
+    before, after = gated(protocol.audit(base_lists), protocol.audit(lists), require, repaired, shipped)
+    result = Run(before, after, base_lists, lists, repaired, shipped, protocol, settings)
     if out is not None:
         result.save(out)
     return result
@@ -179,11 +238,8 @@ def _repair(repair: str | Repair, max_loss: float | None, strength: float | None
 
 
 def _refitted(repaired: Model, protocol: Protocol) -> Model:
-    record, parts = repaired.repair, protocol.split
+    record = repaired.repair
     assert record is not None
-    everything = pl.concat([parts.train, parts.valid, parts.test], how="diagonal_relaxed")
-    if any(name not in getattr(parts, part).columns for part in PARTS for name in everything.columns):
-        everything = everything.select("user", "item")
-    base = record.base.recipe.build().learn(protocol.dataset(everything), None)
+    base = record.base.recipe.build().learn(protocol.dataset(protocol.split.log), None)
     method: Repair = repaired.recipe.build()
-    return method.apply(protocol.shipping_scene(base), record.strength, record.max_loss, record.curve)
+    return method.apply(protocol.shipping_scene(base), record.strength, record.search)

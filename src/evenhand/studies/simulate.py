@@ -9,9 +9,10 @@ import polars as pl
 
 from evenhand import registry
 from evenhand.data.dataset import Dataset
+from evenhand.data.event_rule import EventRule
+from evenhand.data.logs import read_log
 from evenhand.data.output import check_folder
 from evenhand.data.sources import Source, table_name, table_names
-from evenhand.data.splits import split
 from evenhand.data.synthetic import Marketplace, marketplace
 from evenhand.errors import InputError
 from evenhand.models.trainer import Trainer
@@ -60,9 +61,14 @@ def simulate(
     if isinstance(source, Marketplace):
         if users is not None or items is not None or min_rating is not None:
             raise InputError("--users, --items and --min-rating describe a log. Give one, or leave them out.")
-        log, users, items, content = source.interactions, source.users, source.items, content or ["category", "tags"]
+        log, users, items, content = (
+            source.interactions.select("user", "item"),
+            source.users,
+            source.items,
+            content or ["category", "tags"],
+        )
     else:
-        log = split(source, valid=0, test=0, min_rating=min_rating).train.select("user", "item")
+        log = read_log(source, EventRule.of(source, min_rating=min_rating)).positives.select("user", "item")
     data = Dataset.read(log, users=users, items=items, user_group=user_group, item_group=item_group, content=content)
     if not (given.shelf and given.new_share):
         shelf_trainer = None

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from evenhand.arrays import Array, Codes, Mask
 from evenhand.auditing.grader import Grader
 from evenhand.auditing.metrics import gini, ratio
 from evenhand.data.groups import whole_share
+from evenhand.data.held_out import HeldOut
 from evenhand.data.pairs import column_counts, keep_pairs, no_pairs, positions, row_codes, union
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.engine import Request
@@ -53,7 +54,9 @@ class Row:
             # A repair that counted on the pairs that users have passed over would take the same slots away twice.
             scene = Scene(model, self.k, self.k, pool, refit=not first, seen=None if first else left_out)
             model = (
-                self.repair.learn(scene, valid) if self.strength is None else self.repair.apply(scene, self.strength)
+                self.repair.learn(scene, None if valid is None else HeldOut(valid))
+                if self.strength is None
+                else self.repair.apply(scene, self.strength)
             )
             assert model.repair is not None
             self.repair, self.strength = model.recipe.build(), model.repair.strength
@@ -115,7 +118,7 @@ def _audited(world: World, page: Codes, log: csr_array, seen: csr_array, on_sale
     truth = world.data.train
     still_open = keep_pairs(truth, positions(seen, row_codes(truth), truth.indices) < 0)
     pool = np.flatnonzero(on_sale).astype(np.int32)
-    grader = Grader.of(replace(world.data, train=log), still_open, k=page.shape[1], seen=seen, pool=pool)
+    grader = Grader.of(world.data.with_pairs(log), still_open, k=page.shape[1], seen=seen, pool=pool)
     # A short main list leaves a hole before the shelf, and the audit takes a list to end at its first.
     values = grader.values(np.take_along_axis(page, np.argsort(page < 0, axis=1, kind="stable"), axis=1))
     return {name: values[name] for name in _AUDITED}

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.dataset import Dataset
+from evenhand.data.events import Events
 from evenhand.data.groups import whole_share
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import keep_pairs, pair_matrix, positions
@@ -80,7 +81,7 @@ class World:
         known = replace(
             self.data,
             items=Ids(pl.Series("item", items)),
-            train=log[:, items],
+            events=Events.of_pairs(log[:, items]),
             item_table=None if table is None else table[items],
         )
         return known, items
@@ -107,4 +108,4 @@ def with_wishes(data: Dataset, market: Marketplace, seed: int) -> Dataset:
     """The marketplace's data with, as its pairs, a new and larger draw from its users' hidden preferences."""
     users = np.repeat(np.arange(len(data.users)), _CHOICES_PER_INTERACTION * data.user_counts)
     items = market.choices(users, np.random.default_rng([seed, 0, 1]))
-    return replace(data, train=pair_matrix(users, items, data.shape))
+    return data.with_pairs(pair_matrix(users, items, data.shape))

@@ -29,7 +29,7 @@ def test_it_is_the_discriminators_that_hide_the_groups_and_even_out_the_lists(ba
     for side, groups in enumerate((data.user_groups, data.item_groups)):
         found, left = (recovery(model.scorer.vectors[side], groups.labels, 0)["linear"] for model in (fair, idle))
         assert found < left - 0.15
-    grader = Grader.of(data, data.validation(parts.valid))
+    grader = Grader.of(data, data.known_pairs(parts.valid, "the held-out pairs"))
     ours, theirs = (grader.values(model.rank(grader.request)) for model in (fair, idle))
     assert ours["head_share"] < theirs["head_share"] / 2
     assert ours["ndcg"] > 0.4 * theirs["ndcg"]

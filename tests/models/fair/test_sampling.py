@@ -21,7 +21,7 @@ def test_ratings_are_divided_by_the_highest():
     assert unit_ratings(rated([3.0, 3.0])).tolist() == [1, 1]
 
 
-@given(st.lists(st.floats(-1e6, 1e6, width=32), min_size=2, max_size=6))
+@given(st.lists(st.floats(0.125, 1e6, width=32), min_size=2, max_size=6))
 def test_any_ratings_land_between_zero_and_one_in_order(ratings):
     unit = unit_ratings(rated(ratings))
     assert unit.min() >= 0

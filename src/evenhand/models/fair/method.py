@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
+from evenhand.data.held_out import HeldOut
 from evenhand.data.sources import Source
 from evenhand.errors import InputError
 from evenhand.models.als import ALS
@@ -40,7 +41,7 @@ class FAiR(FAiRSettings, Trainer):
         if not isinstance(model, Model):
             raise InputError(f"FAiR filters a model, not {type(model).__name__}. See evenhand.import_model.")
         data = model.data
-        held_out = None if valid is None else data.validation(valid, strict=False)
+        held_out = None if valid is None else HeldOut.read(data, valid).of_known_users
         return self.suited_to(data).learn_filters(data, held_out, vectors_from(model, data, held_out))
 
     def suited_to(self, data: Dataset) -> Self:
@@ -66,7 +67,7 @@ class FAiR(FAiRSettings, Trainer):
 
                 return self, rating_factors(self, data, device)
         als = ALS(factors=self.factors, regularization=self.als_regularization, alpha=self.als_alpha, seed=self.seed)
-        model = als.learn(data, valid)
+        model = als.learn(data.with_pairs(data.train), valid)
         als = model.recipe.build()
         method = self.with_settings(factors=als.factors, als_regularization=als.regularization, als_alpha=als.alpha)
         return method, vectors_from(model, data, None)

@@ -8,15 +8,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from evenhand.arrays import Codes, Doubles
+from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.auditing.metrics import gini, ratio
 from evenhand.data.pairs import row_codes
+from evenhand.data.trend import recent_counts
 from evenhand.ranking.engine import Ranked, top_k
-from evenhand.ranking.scorers import FactorScorer
-from evenhand.repairs.balance.levels import item_moments
+from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.repairs.balance.prices import JITTER, Audience, UserRule, sample_size
 from evenhand.repairs.balance.shortlists import Shortlists, best_users
 from evenhand.repairs.balance.targets import Floors, Standing, Targets
+from evenhand.repairs.levels import item_moments
 from evenhand.repairs.scene import Outcome, Scene
 
 TARGET_STRENGTH = 0.25
@@ -32,6 +33,9 @@ _USER_POWER_SHARES = 0.6, 1.0
 """A weak repair needs few slots, and takes them where the model is least sure."""
 _HIGHEST_CURVE = 6.0
 _SWEEPS, _MOST_ROUNDS, _SETTLED = 24, 16, 0.006
+_FAR_OFF = 0.03
+"""Where the sweeps misplace this share of the slots, users are so alike that the same few overpriced items top every
+list and hide the next ones. Asking each item for its most willing users finds them all at once."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,16 @@ class Form:
     item_power: float = 0.2
     popularity: float = 1.0
     group_weight: float = 0.3
+    activity_power: float = 0.0
     user_weights: dict[str, float] = field(default_factory=dict)
 
 
+RECENT_FORM = Form(user_power=0.9, item_power=0.0, popularity=0.5, activity_power=0.05)
+"""Where tuning starts on later data."""
+
+
 class CatalogueSolver:
-    def __init__(self, scene: Scene, targets: Targets, seed: int) -> None:
+    def __init__(self, scene: Scene, targets: Targets, seed: int, half_life: float | None = None) -> None:
         data = scene.data
         # A floor must hold in the lists of all users, so targets take no sample.
         self.audience = Audience(scene, len(data.users) if targets else sample_size(len(data.items), scene.k), seed)
@@ -54,9 +63,10 @@ class CatalogueSolver:
         self._inside = np.isin(np.arange(len(data.items)), self._pool)
         self._base_slots = self._slots_of(self.audience.lists)
         self._mean_slots = max(self._base_slots.sum(), 1) / len(self._pool)
-        self._describe_items()
+        self._half_life = half_life
+        self._describe_items(recent_counts(data, half_life) if half_life else data.item_counts)
         self._shortlists = Shortlists(self.audience.base.shape, min(scene.k, len(self._pool)))
-        self._start(Form())
+        self._start(RECENT_FORM if half_life else Form())
         self.floors = Floors(targets, scene, self._base_slots, self._spreads)
         self.reached = {0.0: Standing(True, self.floors.describe(self._base_slots))}
         """By strength, where the last solution stood."""
@@ -68,9 +78,13 @@ class CatalogueSolver:
             lists = self._rank()
             slots = self._slots_of(lists)
             self.reached[strength] = Standing(self.floors.met(slots), self.floors.describe(slots))
-            missed = np.abs(slots - expected).sum() / 2 > _SETTLED * slots.sum()
-            if self.reached[strength].met and round_ >= (4 if missed else 0):
+            missed = np.abs(slots - expected).sum() / 2 / max(slots.sum(), 1)
+            if self.reached[strength].met and round_ >= (4 if missed > _SETTLED else 0):
                 break
+            if missed > _FAR_OFF:
+                scorer = self.audience.scorer(self._rule, self._item_scale, self._price)
+                willing = self._willing(scorer, self._shortlists.bars(self._price))
+                self._shortlists.add(willing.items, self._pool[:, None])
             self._add(lists)
         base = self.audience.scene.model.scorer
         outcome = self.audience.prices(self._rule, self._item_scale, self._price, self._spreading).outcome(base)
@@ -86,8 +100,8 @@ class CatalogueSolver:
     def _price(self) -> Doubles:
         return self._correction + self._spreading + self.floors.price
 
-    def _describe_items(self) -> None:
-        counts, slots = self.audience.scene.data.item_counts, self._base_slots + 1e-9
+    def _describe_items(self, counts: Array) -> None:
+        slots = self._base_slots + 1e-9
         mean, deviation = item_moments(self.audience.normalised, np.arange(len(counts), dtype=np.int32))
         logs = np.log(deviation + 0.01 * np.average(deviation, weights=slots) + 1e-9)
         self._log_deviation = logs - np.average(logs, weights=slots)
@@ -105,9 +119,7 @@ class CatalogueSolver:
         scorer = self.audience.scorer(self._rule, self._item_scale, self._correction)
         lists = top_k(scorer, replace(self._request, k=_deeper(self._request.k)))
         last = np.nan_to_num(lists.scores[:, : self._request.k][:, -1], neginf=0)
-        bar = np.maximum(last, np.quantile(last, 0.6))[:, None]
-        over_bar = scorer.adjusted(offset=FactorScorer(-bar, np.ones((len(self._inside), 1), np.float32)))
-        willing = best_users(over_bar, self._request, int(min(max(6, 1.5 * self._mean_slots), 400)))
+        willing = self._willing(scorer, np.maximum(last, np.quantile(last, 0.6)))
         width = willing.scores.shape[1]
         margins = np.nan_to_num(willing.scores[:, [(width - 1) // 4, -1]].astype(np.float64), neginf=-1)
         self._spreads = np.full(len(self._inside), JITTER / 2)
@@ -121,10 +133,19 @@ class CatalogueSolver:
             self._spreading = np.where(np.isnan(earlier), self._spreading, earlier)
         self._curve = 1.2 * float(np.quantile(self._spreading[self._pool], 0.8))
 
+    def _willing(self, scorer: Scorer, bar: Floats) -> Ranked:
+        """For each item, the users for whom its score is furthest above their bar."""
+        over_bar = scorer.adjusted(offset=FactorScorer(-bar[:, None], np.ones((len(self._inside), 1), np.float32)))
+        return best_users(over_bar, self._request, int(min(max(6, 1.5 * self._mean_slots), 400)))
+
     def _set_form(self, form: Form, blend: float) -> None:
         weights = {name: weight**blend for name, weight in form.user_weights.items()}
         self._rule: UserRule = replace(
-            self.audience.rule, user_power=form.user_power, weights=weights, jitter=JITTER * blend**0.5
+            self.audience.rule,
+            user_power=form.user_power,
+            activity_power=blend * form.activity_power,
+            weights=weights,
+            jitter=JITTER * blend**0.5,
         )
         self._item_scale = np.exp(blend * form.item_power * self._log_deviation)
         self._correction = blend * form.popularity * self._to_proportion
@@ -133,7 +154,9 @@ class CatalogueSolver:
     def _shape(self, form: Form, strength: float) -> float:
         """Take on a form and a strength, and give how far to spread exposure."""
         spread = max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH)) if self._targets else strength
-        user_power = form.user_power * float(np.interp(strength, _SPREADS, _USER_POWER_SHARES))
+        # Where the past fades, low scores mean an old history and not an unsure model, so they are not taken first.
+        share = 1.0 if self._half_life else float(np.interp(strength, _SPREADS, _USER_POWER_SHARES))
+        user_power = form.user_power * share
         relief = float(np.interp(strength, _SPREADS, (0, 1)))  # A weak repair already spares the surest users.
         weights = {name: weight ** (relief if weight > 1 else 1) for name, weight in form.user_weights.items()}
         self._set_form(replace(form, user_power=user_power, user_weights=weights), min(1, strength / _FULL_FORM))

@@ -5,16 +5,16 @@ from dataclasses import fields, replace
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
-from scipy.sparse import csr_array
 
 from evenhand.arrays import Mask
+from evenhand.data.trend import own_half_life
 from evenhand.errors import InputError
-from evenhand.models.model import Model
-from evenhand.repairs.balance.catalogue import TARGET_STRENGTH, CatalogueSolver, Form
+from evenhand.models.model import Model, RepairRecord
+from evenhand.repairs.balance.catalogue import RECENT_FORM, TARGET_STRENGTH, CatalogueSolver, Form
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
 from evenhand.repairs.balance.targets import Targets
 from evenhand.repairs.balance.tuning import tuned_form, worst_served
-from evenhand.repairs.budget import Judge
+from evenhand.repairs.budget import Validation
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.scene import Dial, Outcome, Scene
 
@@ -42,6 +42,10 @@ class Balance(Repair):
     popularity: float | None = Field(
         None, ge=0, le=10, description="How far an item's mean score moves towards proportion with its count."
     )
+    activity_power: float | None = Field(None, ge=0, le=1, description="Above 0, lighter users give up less.")
+    half_life: float | None = Field(
+        None, gt=0, description="Days after which an event counts half in an item's count. Chosen on later data."
+    )
     user_weights: dict[str, Annotated[float, Field(gt=0)]] | None = Field(
         None, description="By user group: under 1, it carries more of the cost."
     )
@@ -53,38 +57,43 @@ class Balance(Repair):
     def _targets(self) -> Targets:
         return Targets(**{field.name: getattr(self, field.name) for field in fields(Targets)})
 
-    def learn(self, scene: Scene, valid: csr_array | None) -> Model:
+    def learn_validated(self, scene: Scene, validation: Validation | None) -> Model:
         if not self._targets:
-            return super().learn(scene, valid)
+            return super().learn_validated(scene, validation)
         if scene.cold:
             raise InputError("Targets are shares of whole lists, and this pool holds only new items. Leave out --pool.")
         if self.max_loss is None and self.strength is None:
-            return self.with_settings(strength=TARGET_STRENGTH).learn(scene, valid)
-        scene = replace(scene)
-        model = super().learn(scene, valid)
-        assert model.repair is not None
-        if self.strength is None and model.repair.strength < TARGET_STRENGTH:
-            raise InputError(self._shortfall(scene, model, valid))
-        if model.repair.strength >= TARGET_STRENGTH and len(scene.request.items) > 1:
-            met, words = self._solver(scene).reached[model.repair.strength]
+            return self.with_settings(strength=TARGET_STRENGTH).learn_validated(scene, validation)
+        model = super().learn_validated(scene, validation)
+        record, method = model.repair, model.recipe.build()
+        assert record is not None
+        if validation is not None and self.strength is None and record.strength < TARGET_STRENGTH:
+            raise InputError(method._shortfall(scene, record, validation))
+        if record.strength >= TARGET_STRENGTH and len(scene.request.items) > 1:
+            met, words = method._solver(scene).reached[record.strength]
             if not met:
-                cost = f", at a loss of {model.repair.curve[-1].loss:.1%}" if model.repair.curve else ""
+                cost = f", at a loss of {record.curve[-1].loss:.1%}" if record.curve else ""
                 raise InputError(f"These targets cannot be met. At best, {words}{cost}.")
         return model
 
-    def tuned(self, scene: Scene, judge: Judge | None) -> Self:
-        if judge is None or not judge.base_ndcg.any() or self.strength == 0:
+    def tuned(self, scene: Scene, validation: Validation | None) -> Self:
+        if validation is None or not validation.has_hits or self.strength == 0:
             return self
+        judge, method = validation.last, self
         if scene.cold:
             odds = self.odds or judge.scene.shared(NewItemSolver, self.seed).fit_odds(judge.grader.shard.test)
             return self.with_settings(odds=odds)
-        open_settings = [field.name for field in fields(Form) if getattr(self, field.name) is None]
+        if validation.later:
+            method = self.with_settings(half_life=self.half_life or own_half_life(judge.scene.data))
+            if not validation.is_rolling and self.popularity is None:  # One window cannot show that its gain lasts.
+                method = method.with_settings(popularity=0.0)
+        open_settings = [field.name for field in fields(Form) if getattr(method, field.name) is None]
         if not open_settings:
-            return self
+            return method
+        form = method._form(RECENT_FORM if validation.later else Form())
+        solvers = [method._solver(judge.scene) for judge in validation.judges]
         strength = TARGET_STRENGTH if self._targets else None
-        return self.with_settings(
-            **vars(tuned_form(self._form, open_settings, self._solver(judge.scene), judge, strength))
-        )
+        return method.with_settings(**vars(tuned_form(form, open_settings, solvers, validation, strength)))
 
     def dial(self, scene: Scene) -> Dial:
         base = scene.model.scorer
@@ -96,7 +105,7 @@ class Balance(Repair):
         solver = self._solver(scene)
 
         def at(strength: float) -> Outcome:
-            outcome = solver.solve(self._form, strength)
+            outcome = solver.solve(self._form(Form()), strength)
             met, words = solver.reached[strength]
             if not met and (scene.refit or scene.growth is not None):
                 logging.getLogger("evenhand").warning(f"The targets are no longer met: {words}.")
@@ -104,27 +113,23 @@ class Balance(Repair):
 
         return at
 
-    def protected(self, judge: Judge) -> Mask | None:
-        return worst_served(judge)
+    def protected(self, validation: Validation) -> list[Mask]:
+        worst = worst_served(validation)
+        return [*super().protected(validation), *([] if worst is None else [worst])]
 
-    @property
-    def _form(self) -> Form:
+    def _form(self, defaults: Form) -> Form:
         given = {field.name: getattr(self, field.name) for field in fields(Form)}
-        return Form(**{name: value for name, value in given.items() if value is not None})
+        return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
     def _solver(self, scene: Scene) -> CatalogueSolver:
-        return scene.shared(CatalogueSolver, self._targets, self.seed)
+        return scene.shared(CatalogueSolver, self._targets, self.seed, self.half_life)
 
-    def _shortfall(self, scene: Scene, model: Model, valid: csr_array | None) -> str:
+    def _shortfall(self, scene: Scene, record: RepairRecord, validation: Validation) -> str:
         """How far the budget goes towards the targets, and what all the way would cost."""
-        record = model.repair
-        assert record is not None
-        assert valid is not None
-        method: Balance = model.recipe.build()
-        judge = Judge.of(scene, valid, sample_seed=self.seed)
-        full = judge.trial(TARGET_STRENGTH, method.dial(judge.scene)(TARGET_STRENGTH), worst_served(judge))
+        outcomes = [self.dial(judge.scene)(TARGET_STRENGTH) for judge in validation.judges]
+        full = validation.trial(TARGET_STRENGTH, outcomes, self.protected(validation))
         within = self._solver(scene).reached[record.strength].words
-        met, at_best = self._solver(judge.scene).reached[TARGET_STRENGTH]
+        met, at_best = self._solver(validation.last.scene).reached[TARGET_STRENGTH]
         verdict = "Meeting them" if met else f"At best, {at_best}, which"
         return (
             f"These targets cannot be met within a loss of {record.max_loss:.1%}. Within it, {within}. {verdict} "

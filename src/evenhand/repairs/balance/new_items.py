@@ -15,8 +15,8 @@ from evenhand.arrays import Array, Doubles, Floats
 from evenhand.data.pairs import positions, row_codes
 from evenhand.ranking.engine import top_k
 from evenhand.ranking.scorers import Scorer
-from evenhand.repairs.balance.levels import item_moments
 from evenhand.repairs.balance.prices import JITTER, Audience, UserRule
+from evenhand.repairs.levels import item_moments
 from evenhand.repairs.scene import Outcome, Scene
 from evenhand.threads import in_parallel, one_blas_thread, spans
 

@@ -1,5 +1,6 @@
 """A fitted balance: what it keeps for each item, and the rule that gives any user their part."""
 
+import zlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -12,8 +13,8 @@ from evenhand.data.groups import POPULARITY_NAMES, Groups, most_popular
 from evenhand.models.cohort import scorer_of, with_users
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer
-from evenhand.repairs.balance.levels import UserLevels
-from evenhand.repairs.budget import sample_draws
+from evenhand.repairs.judge import sample_draws
+from evenhand.repairs.levels import UserLevels
 from evenhand.repairs.scene import Adjustment, Scene
 from evenhand.storage import stored
 
@@ -73,12 +74,17 @@ class Prices(Adjustment):
     duals: Doubles
     """The part of each price that was solved for, from which an update starts."""
 
-    def for_users(self, base: Scorer, cohort: Dataset) -> Adjustment:
-        """The adjustment for some users, who may be unknown to the model. `base` has a row for each."""
+    @property
+    def serves_any_user(self) -> bool:
+        return True
+
+    def for_users(self, base: Scorer, users: Dataset) -> Adjustment:
         assert self.offset is not None
-        levels = UserLevels.of(base, cohort.train, self.rule.k, self.rule.pool)
-        scales = self.rule.scales(levels, cohort)
-        offset = with_users(self.offset, self.rule.vectors(scales, levels, levels.keys))
+        levels = UserLevels.of(base, users.blocked, users.user_counts, self.rule.k, self.rule.pool)
+        scales, keys = self.rule.scales(levels, users), levels.keys
+        if len(cold := np.flatnonzero(users.user_counts == 0)):  # Their scores are alike, so their ids tell them apart.
+            keys[cold] += [zlib.crc32(str(user).encode()) for user in users.users.take(cold).to_list()]
+        offset = with_users(self.offset, self.rule.vectors(scales, levels, keys))
         return Adjustment(self.item_scale, self.price, scales, offset)
 
     def without_users(self) -> Self:
@@ -100,7 +106,7 @@ class Audience:
         self.request = Request.everyone(seen if everyone else seen[self.users], scene.k, scene.pool)
         lists = top_k(base, scene.request)
         self.lists = Ranked(self.request.users, lists.items[self.users], lists.scores[self.users])
-        self._all_levels = UserLevels.of(base, data.train, scene.k, scene.pool, lists)
+        self._all_levels = UserLevels.of(base, data.blocked, data.user_counts, scene.k, scene.pool, lists)
         self.levels = self._all_levels[self.users]
         self.previous = scene.previous if isinstance(scene.previous, Prices) and scene.growth is not None else None
         self._user_keys, self._item_keys = self._keys()

@@ -47,6 +47,13 @@ class Shortlists:
         in_parallel(choose, self._tasks, "Pricing")
         return _sums(pairs.indptr, pairs.indices, self._chosen, worth, len(price))
 
+    def bars(self, price: Doubles) -> Floats:
+        """What an item must score to enter each list of the last sweep."""
+        filled = self._chosen < self.pairs.indptr[1:, None]
+        places = np.where(filled, self._chosen, 0)
+        values = np.where(filled, self._scores[places] + price[self.pairs.indices[places]], np.inf)
+        return np.asarray(np.nan_to_num(values.min(axis=1), posinf=0, neginf=0), np.float32)
+
     def lists(self, price: Doubles) -> Codes:
         """The lists of the last sweep, in order."""
         filled = self._chosen < self.pairs.indptr[1:, None]

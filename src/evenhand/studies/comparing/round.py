@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from evenhand.auditing.intervals import Estimate
 from evenhand.auditing.result import Audit
+from evenhand.data.ids import Ids
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.progress import track
-from evenhand.repairs.budget import Judge
+from evenhand.repairs.budget import Validation
+from evenhand.repairs.judge import Judge
+from evenhand.repairs.margin import lasting
 from evenhand.repairs.repair import Repair
+from evenhand.repairs.scene import Outcome
 from evenhand.studies.journal import Journal, digest, failure
 from evenhand.studies.protocol import Protocol
 
@@ -36,17 +38,14 @@ class Entrant:
     label: str
     key: str
     model: Model
+    """The one that is graded on the test data."""
+    of_windows: Sequence[Model]
     protocol: Protocol
 
     @cached_property
-    def valid(self) -> csr_array:
-        valid = self.protocol.validation(self.model.data)
-        assert valid is not None
-        return valid
-
-    @cached_property
-    def judge(self) -> Judge:
-        return Judge.of(self.protocol.scene(self.model), self.valid)
+    def validation(self) -> Validation:
+        windows = self.protocol.validations(self.of_windows)
+        return Validation([Judge.of(*window) for window in windows], all(valid.later for _, valid in windows))
 
     @cached_property
     def audit(self) -> Audit:
@@ -85,22 +84,29 @@ class Round:
                     yield Measured(label, name, self.seed, result | {"reference": reference.label})
 
     def _fitted(self, label: str, model: Trainer | Model, data_key: str) -> Entrant:
+        protocol = self.protocol
         if isinstance(model, Model):
-            return Entrant(label, digest(data_key, model), self.protocol.adopt(model), self.protocol)
+            adopted = protocol.adopt(model)
+            return Entrant(label, digest(data_key, model), adopted, [adopted], protocol)
         trainer = model.with_settings(seed=self.seed)
+        key, trained = digest(data_key, trainer), cache(partial(protocol.trained, trainer))
 
-        def train() -> Model:
-            data = self.protocol.dataset()
-            return trainer.learn(data, self.protocol.validation(data))
+        def of_window(n: int) -> Model:
+            return self.journal.model(digest(key, n), lambda: trained()[n])
 
-        key = digest(data_key, trainer)
-        return Entrant(label, key, self.journal.model(key, train), self.protocol)
+        of_windows = [of_window(n) for n in range(len(protocol.windows))]
+        graded = (
+            self.journal.model(key, partial(protocol.graded_base, of_windows))
+            if protocol.is_rolling
+            else of_windows[-1]
+        )
+        return Entrant(label, key, graded, of_windows, protocol)
 
     def _alone(self, entrant: Entrant, reference: Entrant) -> dict[str, Any]:
         return {
             "settings": entrant.model.recipe.settings,
             "strength": None,
-            "validation": _validated(entrant.model, entrant, reference),
+            "validation": _validated(None, entrant, reference),
             "test": _tested(entrant.audit, reference.audit),
             "curve": [],
         }
@@ -111,7 +117,7 @@ class Round:
         def tested(model: Model) -> dict[str, Any]:
             return _tested(self.protocol.audit(self.protocol.lists(model), references=False), reference.audit)
 
-        chosen = repair.learn(scene, entrant.valid)
+        chosen = self.protocol.repaired(repair, entrant.of_windows, entrant.model)
         assert chosen.repair is not None
         tuned: Repair = chosen.recipe.build()
         dial = tuned.dial(scene) if self.strengths else None
@@ -120,7 +126,7 @@ class Round:
         if entrant is not reference:
             validation = _validated(chosen, entrant, reference)
             # What the search added to the plain bound counts against this budget too.
-            validation["bound"] += max(trial.bound - entrant.judge.bound(trial.loss, trial.error), 0)
+            validation["bound"] += max(trial.bound - entrant.validation.bound(trial.loss, trial.error), 0)
         return {
             "settings": chosen.recipe.settings,
             "strength": chosen.repair.strength,
@@ -134,22 +140,25 @@ class Round:
         }
 
 
-def _validated(model: Model, entrant: Entrant, reference: Entrant) -> dict[str, Any]:
-    """Its metrics on validation data, and its loss against the reference, paired by user id."""
-    judge = entrant.judge
-    if judge.scene.cold and model.repair is not None and model is not entrant.model:
-        model = model.recipe.build().apply(judge.scene, model.repair.strength)  # The validation items' own pool.
-    lists = model.rank(judge.request)
-    codes = model.data.users.codes(reference.model.data.users.labels)
-    loss, error = reference.judge.loss(np.where(codes >= 0, judge.grader.accuracy(lists)[codes], 0))
-    return {"loss": loss, "bound": reference.judge.bound(loss, error), "metrics": judge.grader.values(lists)}
+def _validated(repaired: Model | None, entrant: Entrant, reference: Entrant) -> dict[str, Any]:
+    """The metrics on validation data of the entrant or its repair, and its loss against the reference, by user id."""
+    after = []
+    for judge, theirs in zip(entrant.validation.judges, reference.validation.judges, strict=True):
+        outcome = Outcome(judge.scene.model.scorer)
+        if repaired is not None and repaired.repair is not None:
+            model = repaired  # Unless it is of another window or another pool than this judge's.
+            if judge.scene.cold or judge.scene.model is not entrant.model:
+                model = repaired.recipe.build().apply(judge.scene, repaired.repair.strength)
+            outcome = Outcome(model.scorer, model.policy, model.state)
+        lists, users = judge.lists(outcome), Ids.of(judge.user_ids)
+        by_user = np.zeros(len(users) + 1)  # The last is for those whom only the reference grades.
+        by_user[users.codes(judge.user_ids)] = judge.accuracy(lists, outcome)
+        after.append(by_user[users.codes(theirs.user_ids)])
+    paired = reference.validation.paired(after)
+    bound = reference.validation.bound(lasting(paired.by_window), paired.loss.error)
+    return {"loss": paired.loss.value, "bound": bound, "metrics": judge.grader.values(lists)}
 
 
 def _tested(audit: Audit, reference: Audit) -> dict[str, Any]:
     """Every metric, and `loss`: the share of the reference's NDCG that is lost, with a paired interval."""
-    before, change = reference["ndcg"], audit.difference(reference)["ndcg"]
-    loss = Estimate(None, reason="The reference model has no hit on the test data.")
-    if before:
-        value, low, high = (None if x is None else 0 - x / before for x in (change.value, change.high, change.low))
-        loss = Estimate(value, low, high)
-    return {name: asdict(found) for name, found in {"loss": loss, **audit.metrics}.items()}
+    return {name: asdict(found) for name, found in {"loss": audit.loss(reference), **audit.metrics}.items()}

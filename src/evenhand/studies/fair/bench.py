@@ -13,6 +13,7 @@ from evenhand.auditing.grader import Grader, reference_lists
 from evenhand.auditing.metrics import measure_groups
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups, most_popular
+from evenhand.data.held_out import HeldOut
 from evenhand.data.pairs import pair_matrix, union
 from evenhand.data.splits import split
 from evenhand.models.als import ALS
@@ -43,7 +44,7 @@ class Bench:
 
     @classmethod
     def of(cls, corpus: Corpus, pairs: pl.DataFrame, users: pl.DataFrame | None, seed: int) -> Self:
-        parts = split(pairs, seed=seed)
+        parts = split(pairs.drop("timestamp", strict=False), "random", seed=seed)
         data = Dataset.read(
             parts.train,
             users=users,
@@ -75,7 +76,7 @@ class Bench:
             valid = self.valid if choose_epoch else None
             model = method.suited_to(self.data).learn_filters(self.data, valid, self.inputs(method))
         elif isinstance(method, Repair):
-            model = method.learn(Scene(self.train(ALS(seed=self.seed), keep=True)), self.valid)
+            model = method.learn(Scene(self.train(ALS(seed=self.seed), keep=True)), HeldOut(self.valid))
         else:
             model = method.learn(self.data, self.valid)
         if keep:

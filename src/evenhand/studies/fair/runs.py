@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evenhand import registry
-from evenhand.data.tables import read_interactions, read_side_table
+from evenhand.data.logs import read_log
+from evenhand.data.tables import read_side_table
 from evenhand.method import Method
 from evenhand.models.fair import FAiR
 from evenhand.progress import track
@@ -24,7 +25,7 @@ class Runs:
     def __init__(self, corpus: Corpus, folder: Path, journal: Journal, seeds: range, fair: dict[str, Any]) -> None:
         """`fair` holds settings for every run of FAiR."""
         self.corpus, self.seeds, self.failures = corpus, seeds, dict[str, str]()
-        self.pairs = read_interactions(folder / corpus.interactions)
+        self.pairs = read_log(folder / corpus.interactions).positives
         self.users = None if corpus.users is None else read_side_table(folder / corpus.users, "user")
         self._journal, self.fair_settings = journal, fair
         self._data_key = digest(corpus, self.pairs, self.users)

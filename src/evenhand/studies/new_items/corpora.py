@@ -8,8 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from evenhand import registry
-from evenhand.data.splits import Split, split
-from evenhand.data.tables import read_interactions, read_side_table
+from evenhand.data.logs import read_log
+from evenhand.data.split_parts import Split
+from evenhand.data.splits import split
+from evenhand.data.tables import read_side_table
 from evenhand.models.imported import import_model
 from evenhand.models.model import Model
 from evenhand.studies.choices import data_folder
@@ -36,9 +38,7 @@ def authors(data: Path, seed: int) -> Corpus:
         data, "authors", ("ml1m-cold", ["heater/user_factors.parquet"]), ("ml1m", ["U_emb_Heater.npy"])
     )
     as_published = folder.name == "ml1m"
-    parts = (
-        Split(*(read_interactions(folder / name) for name in _AUTHORS_SPLIT)) if as_published else Split.read(folder)
-    )
+    parts = Split.read(folder) if not as_published else _authors_split(folder)
 
     def imported(base: str) -> Model:
         if as_published:
@@ -67,7 +67,7 @@ def ml1m_cold(data: Path, seed: int) -> Corpus:
 def citeulike(data: Path, seed: int) -> Corpus:
     folder = data_folder(data, "citeulike-a", ("citeulike-a", ["item_tags.parquet"]), ("citeulike-a", ["item-tag.dat"]))
     if (folder / "item_tags.parquet").is_file():
-        log, tags = read_interactions(folder / "interactions.parquet"), pl.read_parquet(folder / "item_tags.parquet")
+        log, tags = read_log(folder / "interactions.parquet").positives, pl.read_parquet(folder / "item_tags.parquet")
     else:
         log, tags = (
             _counted_lines(folder / "users.dat", "user", "item"),
@@ -85,11 +85,14 @@ def citeulike(data: Path, seed: int) -> Corpus:
 CORPORA = {"authors": authors, "ml1m-cold": ml1m_cold, "citeulike-a": citeulike}
 
 
+def _authors_split(folder: Path) -> Split:
+    train, valid, test = (read_log(folder / name).positives for name in _AUTHORS_SPLIT)
+    return Split(train, valid, test)
+
+
 def _trained(protocol: Protocol, seed: int) -> dict[str, Callable[[], Model]]:
     def train(base: str) -> Model:
-        data = protocol.dataset()
-        model: Model = registry.method_class(base)(seed=seed).learn(data, protocol.validation(data))
-        return model
+        return protocol.trained(registry.method_class(base)(seed=seed))[-1]
 
     return {base: partial(train, base) for base in BASES}
 

@@ -7,17 +7,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from scipy.sparse import csr_array
-
 from evenhand import registry
 from evenhand.arrays import Codes
 from evenhand.auditing.grader import REFERENCES, Grader, reference_lists
 from evenhand.auditing.result import write_json
+from evenhand.data.held_out import HeldOut
 from evenhand.errors import InputError
 from evenhand.models.model import Model
 from evenhand.progress import track
 from evenhand.ranking.engine import Ranked
-from evenhand.repairs.budget import Judge
+from evenhand.repairs.judge import Judge
 from evenhand.repairs.noise import Noise
 from evenhand.repairs.scene import Outcome, Scene
 from evenhand.reportable import Reportable
@@ -107,8 +106,7 @@ def _rows(corpus: Corpus, models: Sequence[str], repairs: Sequence[str], seed: i
         scene, test = protocol.scene(model), model.data.known_pairs(protocol.split.test, "the test data")
         grader = Grader.of(model.data, test, k=scene.k, mdg_depth=scene.mdg_depth, pool=scene.pool)
         yield row(grader, model.rank(grader.request), base, seconds=seconds)
-        valid = protocol.validation(model.data)
-        assert valid is not None
+        ((_, valid),) = protocol.validations([model])
         for name, (repaired, seconds) in _repaired(scene, valid, repairs, seed).items():
             record, lists = repaired.repair, repaired.rank(grader.request)
             assert record is not None
@@ -117,7 +115,7 @@ def _rows(corpus: Corpus, models: Sequence[str], repairs: Sequence[str], seed: i
         yield row(grader, reference_lists(ranker, grader.shard, grader.catalogue, seed), ranker)
 
 
-def _repaired(scene: Scene, valid: csr_array, names: Sequence[str], seed: int) -> dict[str, tuple[Model, float]]:
+def _repaired(scene: Scene, valid: HeldOut, names: Sequence[str], seed: int) -> dict[str, tuple[Model, float]]:
     """Scale and Gen at their published settings; Noise as fair as Scale; Balance within what Gen costs."""
     fitted: dict[str, tuple[Model, float]] = {}
 
@@ -140,7 +138,7 @@ def _repaired(scene: Scene, valid: csr_array, names: Sequence[str], seed: int) -
     return {name: fitted[name] for name in REPAIRS if name in names}
 
 
-def _noise_as_fair_as(rival: Model, scene: Scene, valid: csr_array, seed: int) -> float:
+def _noise_as_fair_as(rival: Model, scene: Scene, valid: HeldOut, seed: int) -> float:
     """The least strength that matches the rival's MDG-min10%; where none does, the fairest.
 
     The validation pool is smaller than the test pool, so the depth is cut in proportion.

@@ -25,13 +25,15 @@ class UserLevels:
     """How many items they have seen."""
 
     @classmethod
-    def of(cls, base: Scorer, seen: csr_array, k: int, pool: Codes | None, lists: Ranked | None = None) -> Self:
+    def of(
+        cls, base: Scorer, seen: csr_array, activity: Array, k: int, pool: Codes | None, lists: Ranked | None = None
+    ) -> Self:
         """Each user's depend on that user alone."""
         request = Request.everyone(seen, k, pool)
         lists = top_k(base, request) if lists is None else lists
         centre, filled = _centres(base, request.items), lists.items >= 0
         above = np.where(filled, lists.scores - centre[:, None], 0).sum(axis=1) / np.maximum(filled.sum(axis=1), 1)
-        return cls(centre, np.abs(above), np.diff(seen.indptr))
+        return cls(centre, np.abs(above), activity)
 
     def __getitem__(self, users: Codes) -> Self:
         return type(self)(self.centre[users], self.height[users], self.activity[users])
