@@ -6,7 +6,7 @@ model's unrepaired base, are graded on the next 5% of the log. Gini is that of t
 
 import logging
 import sys
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 import polars as pl
@@ -50,7 +50,10 @@ def summary(name: str, runs: list[dict[str, float]]) -> list[str]:
     def count(column: str) -> str:
         return f"{sum(bool(run[column]) for run in runs)} of {len(runs)}"
 
-    losses = f"{mean('loss'):+.1%}", count("broken"), f"{mean('light_loss'):+.1%}", count("light_broken")
+    def loss(column: str) -> str:
+        return f"{mean(column):+.1%} / {median(run[column] for run in runs):+.1%}"
+
+    losses = loss("loss"), count("broken"), loss("light_loss"), count("light_broken")
     return [name, count("strength"), *losses, f"{mean('gini_fall'):.3f}", count("refused")]
 
 
@@ -67,7 +70,7 @@ if __name__ == "__main__":
     header = (
         "Log",
         "Repaired",
-        "Mean loss",
+        "Loss, mean / median",
         "Clearly broken",
         "Light users' loss",
         "Clearly broken",

@@ -111,7 +111,7 @@ def new_item_budget(splits="10"):
             tagged,
         ),
         "ml1m-cold": (
-            pl.concat(list(vars(eh.Split.read(movies)).values())),
+            eh.Split.read(movies).log.positives,
             pl.read_parquet(movies / "items.parquet").drop("split"),
         ),
     }

@@ -59,7 +59,7 @@ def test_text_ids_match_integer_ids():
 def test_ids_that_do_not_overlap_are_shown_from_both_sides(audit):
     assert refused(audit(test="user,item\nU-1,a\n")[0], "'U-1'", "'u'")
     numbers = {"train": "user,item\nu,9\nv,7\n", "test": "user,item\nu,7\n"}
-    assert refused(audit(lists="user,item,rank\nu,007,1\n", **numbers)[0], "'007'", " 7")
+    assert refused(audit(lists="user,item,rank\nu,007,1\n", **numbers)[0], "'007'", "'7'")
 
 
 def test_a_test_pair_twice_counts_once(audit):

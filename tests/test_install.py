@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -76,3 +78,18 @@ def test_the_main_job_runs_from_a_plain_install(version, order, routes, market, 
     assert run(python, "-c", absent, cwd=tmp_path).split() == ["None", "None"]
     assert "extra `neural`" in run(evenhand, "train", "ncf", "--train", "log.csv", "--out", "m", cwd=tmp_path, status=2)
     assert "extra `spark`" in run(python, "-c", "import evenhand.spark", cwd=tmp_path, status=1)
+
+
+def test_the_demo_runs_at_the_lowest_declared_versions(routes, tmp_path):
+    python = tmp_path / "environment" / "bin" / "python"
+    run(*UV, "venv", "--python", find_python("3.11"), python.parents[1], cwd=tmp_path)
+    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    lowest = [requirement.replace(">=", "==") for requirement in declared]
+    run(*UV, "pip", "install", "--python", python, routes["wheel"], *lowest, cwd=tmp_path)
+    evenhand = partial(run, python.with_name("evenhand"), cwd=tmp_path)
+    assert "ship" in evenhand("demo")
+    for method in ("scale", "gen"):
+        evenhand("repair", method, "out/new-items/model", "--out", method)
+    evenhand("recommend", "out/model", "--out", "lists.xlsx")
+    evenhand("audit", "lists.xlsx", "--train", "out/split/train.parquet", "--test", "out/split/test.parquet")
+    assert "2 times" in evenhand("recommend", "out/model", "--k", 1, "--k", 2, status=2)

@@ -1,6 +1,9 @@
 """Past a limit, or without the memory, a job is refused before it starts."""
 
+from types import SimpleNamespace
+
 import polars as pl
+import psutil
 import pytest
 
 from evenhand import limits
@@ -27,8 +30,8 @@ def test_a_limit_is_the_last_value_allowed(name):
     ],
 )
 def test_a_container_limit_counts_less_what_is_already_held(tmp_path, monkeypatch, groups, files):
-    pages = GIB // limits.os.sysconf("SC_PAGE_SIZE")
-    for name, content in {"cgroup": groups, "statm": f"0 {pages // 2} {pages // 4}", **files}.items():
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=GIB // 2, shared=GIB // 4))
+    for name, content in {"cgroup": groups, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     monkeypatch.setattr(limits, "_PROCESS", tmp_path)

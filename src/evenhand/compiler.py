@@ -1,16 +1,21 @@
 """Numba, as `arrays.kernel` uses it."""
 
+import hashlib
 import logging
+import tempfile
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from platformdirs import user_cache_path
 
-_LAST_TRIED = 0, 68
-"""`_QuickCache` leans on Numba's internals, so later versions load kernels in their own way until this is raised."""
+_PACKAGE = Path(__file__).parent
+_setting_cache_dir = threading.Lock()
 
 
 class _FirstCompile(event.Listener):  # type: ignore[misc]
@@ -21,7 +26,10 @@ class _FirstCompile(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("evenhand."):
             self.said = True
-            logging.getLogger("evenhand").warning("Compiling this job's kernels: some seconds, the first time only.")
+            when = (
+                "the first time only" if _cache_folder() else "each time, unless NUMBA_CACHE_DIR is a writable folder"
+            )
+            logging.getLogger("evenhand").warning(f"Compiling this job's kernels: some seconds, {when}.")
 
     def on_end(self, _: Any) -> None:
         pass
@@ -31,17 +39,30 @@ first_compile = _FirstCompile()
 event.register("numba:compile", first_compile)
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Numba sets up its whole compiler before it reads a kernel from disk. Machine code needs only the allocator."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    if numba.version_info.short <= _LAST_TRIED:
-        dispatcher._cache = _QuickCache(function)
-    return dispatcher
+    # Numba reads its setting when a function is decorated, so other code's functions keep their own folders.
+    with _setting_cache_dir:
+        folder, theirs = _cache_folder(), numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder or "")
+        try:
+            return numba.njit(cache=bool(folder), nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+                function
+            )
+        finally:
+            numba.config.CACHE_DIR = theirs
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """One for each state of all the kernels' source. Numba would miss a change to a kernel that another file calls.
+
+    None where nothing can be written. A folder for temporary files is no choice: others could put code in it.
+    """
+    sources = (path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
+    digest = hashlib.sha256(b"".join(text for text in sources if b"kernel" in text or b"numba" in text)).hexdigest()
+    for parent in filter(None, (numba.config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache_path("evenhand"))):
+        with suppress(OSError):
+            (folder := Path(parent, f"kernels-{digest[:16]}")).mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None

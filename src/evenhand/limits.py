@@ -1,6 +1,5 @@
 """The stated limits, and the check that a job fits in memory before it starts."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,13 +37,11 @@ def check_memory(n_bytes: float, job: str) -> None:
 
 def memory_left() -> float:
     """The memory of the machine, or of the container if that is less, without what this process already holds."""
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    page, held = os.sysconf("SC_PAGE_SIZE"), 0
-    with suppress(OSError):
-        resident, from_files = map(int, (_PROCESS / "statm").read_text().split()[1:3])
-        held = page * (resident - from_files)
-    return max(0, min([page * os.sysconf("SC_PHYS_PAGES"), *_container_limits()]) - held)
+    import psutil
+
+    own = psutil.Process().memory_info()
+    held = own.rss - getattr(own, "shared", 0)  # Pages of files can be given back.
+    return float(max(0, min([psutil.virtual_memory().total, *_container_limits()]) - held))
 
 
 def _container_limits() -> list[int]:

@@ -16,10 +16,16 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 _WORKER = "evenhand-worker"
+_FIRST_PROCESS = os.getpid()
 
 _lock = threading.Lock()
 _holders = 0
 _restore = ExitStack()
+
+
+def is_forked() -> bool:
+    """Whether this process was forked after evenhand was imported. Polars' threads may have stayed behind."""
+    return os.getpid() != _FIRST_PROCESS
 
 
 def worker_count() -> int:

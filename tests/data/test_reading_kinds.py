@@ -149,7 +149,7 @@ def test_a_repeated_pair_of_scores(saved, caplog):
     ],
 )
 def test_forms_of_factors(saved, source):
-    ids, matrix = read_factors(saved(source) if isinstance(source, str) else source, "item")
+    ids, matrix, _ = read_factors(saved(source) if isinstance(source, str) else source, "item")
     assert (ids.name, ids.to_list(), matrix.dtype) == ("item", [5, 6], np.float32)
     assert matrix.flags.c_contiguous
     assert matrix.flags.writeable
@@ -164,7 +164,7 @@ def test_arrays_and_implicit_models(tmp_path):
     model.save(str(tmp_path / "model.npz"))
     np.save(tmp_path / "items.npy", np.asfortranarray(MATRIX, np.float64))
     for source in (MATRIX, model, tmp_path / "model.npz", tmp_path / "items.npy"):
-        ids, matrix = read_factors(source, "item")
+        ids, matrix, _ = read_factors(source, "item")
         assert (ids.to_list(), matrix.tolist()) == ([0, 1], MATRIX.tolist())
     assert read_factors(tmp_path / "model.npz", "user")[1].tolist() == (MATRIX * 2).tolist()
     np.save(tmp_path / "objects.npy", np.array([{}]))

@@ -130,8 +130,10 @@ def test_targets_past_the_budget_say_how_far_it_goes(base, parts):
 
 
 def test_impossible_targets_say_how_far_one_can_get(base, parts):
-    with pytest.raises(eh.InputError, match=r"cannot be met. At best, \d of 6 item groups reach the floor.*at a loss"):
-        eh.Balance(min_group_slots=2000).fit(base, parts.valid, item_group="seller")
+    with pytest.raises(
+        eh.InputError, match=r"cannot be met. At best, .*item groups reach the floor.*'Shop \d'.*at a loss"
+    ):
+        eh.Balance(min_group_slots=660, max_head_share=0, min_new_share=0.9).fit(base, parts.valid, item_group="seller")
 
 
 def test_a_user_weight_moves_the_cost_to_that_group(base, parts):

@@ -77,18 +77,15 @@ def test_the_lighter_half_keeps_the_budget_by_itself_on_later_data():
 
 
 def test_the_worst_served_group_keeps_the_budget_by_itself():
-    """One region wants only best-sellers, and is hard to serve otherwise."""
-    big = eh.marketplace(3000, 300, 60_000, seed=3)
-    parts = eh.split(big.interactions, "random", valid=0.3, test=0)
-    north, popular = pl.col("user") % 4 == 0, parts.train["item"].value_counts(sort=True)["item"][:6].implode()
-    noise = pl.DataFrame({"user": np.repeat(np.arange(0, 3000, 4), 12), "item": np.tile(np.arange(1000, 1012), 750)})
-    valid = parts.valid.filter(~north | pl.col("item").is_in(popular)).drop("timestamp")
-    valid = pl.concat([valid, noise], how="vertical_relaxed")
-    users = pl.DataFrame({"user": range(3000)}).with_columns(north=north)
-    base = eh.ALS(factors=8).fit(parts.train, users=users, user_group="north", items=noise.select("item").unique())
-    fair = eh.Balance(max_loss=0.05, user_weights={}).fit(base, valid)
-    assert fair.repair.strength > 0
-    assert loss(fair, valid.filter(north), parts.train) <= 0.055
+    """All that the model finds for one region is in the last place, which a repair takes first."""
+    parts = eh.split(eh.marketplace(3000, 300, 60_000, seed=3).interactions, "random", valid=0.3, test=0)
+    north, base = pl.col("user") % 4 == 0, eh.ALS(factors=8).fit(parts.train)
+    theirs = base.recommend(k=200).filter(north, (pl.col("rank") == 10) | (pl.col("rank") > 195)).select("user", "item")
+    valid = pl.concat([parts.valid.filter(~north).select("user", "item"), theirs])
+    users = base.data.users.labels.to_frame().with_columns(north=north)
+    fair = eh.Balance(max_loss=0.05, user_weights={}).fit(base, valid, users=users, user_group="north")
+    unaware = eh.Balance(max_loss=0.05, user_weights={}).fit(base, valid)
+    assert loss(fair, theirs, parts.train) <= 0.05 < 0.2 < loss(unaware, theirs, parts.train)
 
 
 def test_the_loss_is_that_of_lists_without_the_validation_items():

@@ -95,5 +95,5 @@ def test_a_plain_list_holds_one_users_excluded_or_candidate_items(parts, spelled
     assert model.recommend(5, candidates=best[::-2])["item"].to_list() == best[1::2]
     with pytest.raises(eh.InputError, match="is for one user"):
         model.recommend([5, 6], exclude=best[:2])
-    with pytest.raises(eh.InputError, match="does not exist"):
+    with pytest.raises(eh.InputError, match="is none"):
         model.recommend(5, exclude=["misspelt.csv"])

@@ -118,3 +118,18 @@ def test_sparks_own_nested_lists_can_be_audited(ehs, als, train, stored, parts):
 def test_exclusions_that_match_no_user_are_refused(model, stored, parts):
     with pytest.raises(eh.InputError, match="No user id of the excluded pairs"):
         model.recommend(exclude=stored(parts.valid.with_columns(user=pl.format("0{}", "user"))))
+
+
+def test_a_budget_holds_for_longer_lists_and_repairs_of_repairs(ehs, stored, base, parts):
+    users, items = (
+        stored(pl.DataFrame({side: ids.labels, "factors": vectors}).with_columns(pl.col("factors").arr.to_list()))
+        for side, ids, vectors in zip(
+            ("user", "item"), (base.data.users, base.data.items), base.scorer.vectors, strict=True
+        )
+    )
+    model, single = ehs.import_model(train=stored(parts.train), user_factors=users, item_factors=items), base
+    for budget in (0.05, 0.1):
+        model = model.repair(eh.HeadPenalty(max_loss=budget), stored(parts.valid))
+        single = eh.HeadPenalty(max_loss=budget).fit(single, parts.valid)
+    lists = pl.DataFrame(model.recommend(k=30).toArrow()).sort("user", "rank")
+    assert (lists["item"] == single.recommend(k=30)["item"]).mean() > 0.99

@@ -17,7 +17,7 @@ from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.ids import Ids
 from evenhand.data.logs import Log, LogSource, read_more
 from evenhand.data.pairs import code_pairs, pair_sums, union
-from evenhand.data.sources import Source, table_name, table_names
+from evenhand.data.sources import GroupColumns, Source, table_name, table_names
 from evenhand.data.tables import read_ids, read_lists, read_pairs
 from evenhand.errors import InputError
 
@@ -37,8 +37,8 @@ def audit(
     mdg_depth: int | None = None,
     users: Source | None = None,
     items: Source | None = None,
-    user_group: str | None = None,
-    item_group: str | None = None,
+    user_group: GroupColumns = None,
+    item_group: GroupColumns = None,
     require: str | Sequence[str] = (),
     mdg_shares: Sequence[float] = (),
     intervals: bool = True,
@@ -54,7 +54,8 @@ def audit(
     `EventRule`. With a weight column the audit also gives `hit_value`.
     """
     requirements = check_options(require, mdg_shares)
-    listed, (history, tested) = read_lists(lists), _read_events(train, test, rule)
+    history, tested = _read_events(train, test, rule)
+    listed = read_lists(lists, real_items=[history.positives["item"], tested["item"]])
     excluded = [read_pairs(source, what="the excluded pairs") for source in each(exclude)]
     pooled = [] if pool is None else [read_ids(pool, "item")]
     if pooled and pooled[0].is_empty():
@@ -85,7 +86,7 @@ def audit(
     _require_matching_ids(result, grader, listed, tested, pooled)
     inputs = table_names(lists=lists, test=test, pool=pool, candidates=candidates, users=users, items=items)
     named = {role: ", ".join(map(table_name, each(given))) for role, given in (("train", train), ("exclude", exclude))}
-    named |= {"user_group": user_group or "", "item_group": item_group or ""}
+    named |= {"user_group": data.user_group or "", "item_group": data.item_group or ""}
     inputs |= {role: name for role, name in named.items() if name}
     result = replace(result, notes=[*result.notes, *_remarks(result, grader, matrix.shape[1])], inputs=inputs)
     for note in result.notes:

@@ -3,10 +3,12 @@
 import io
 import logging
 import sys
+from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from evenhand.errors import InputError
 from evenhand.registry import resolve
@@ -45,6 +47,17 @@ class _Notes(logging.Handler):
             print(f"Note: {note}", file=sys.stderr)
 
 
+class _Command(TyperCommand):
+    """Refuses an option that is given twice. The parser would keep the last without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
+        for option, times in given.items():
+            if times > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                raise InputError(f"{option.opts[0]} is given {times} times, and takes one value.")
+        return super().parse_args(ctx, args)
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
@@ -66,7 +79,7 @@ def _group(commands: dict[str, str]) -> typer.Typer:
         add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     for name, address in commands.items():
-        group.command(name)(resolve(address))
+        group.command(name, cls=_Command)(resolve(address))
     return group
 
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, overload
@@ -19,7 +19,7 @@ _FILE_OPTIONS = {
     "separator": "Of text files.",
     "sheet": "Of workbooks.",
     "date_format": "Of timestamps written as text, such as %d/%m/%Y.",
-    "columns": "Names, with commas, for the columns of a file without a header.",
+    "columns": "Names, with commas, for the columns of a file without a header. Once for each width.",
     **{
         f"{role}_column": f"The name of the {role} column."
         for role in ("user", "item", "rating", "timestamp", "rank", "score")
@@ -29,8 +29,11 @@ _FILE_OPTIONS = {
     "events": "The kinds that are positives, with their weights: 'view=1,cart=3,purchase=5'.",
     "weight_column": "A column with what each row is worth, such as its revenue.",
     "min_rating": "A lower rating is no positive, and its item is not offered to that user again.",
+    "user_to_user": "The items are the users, as in following: nobody is listed to themselves.",
 }
-_TYPES = {"min_rating": float}
+_WRITTEN_IN_A_FOLDER = {"split": [f"{name}.parquet" for name in ("train", "valid", "test", "ungraded", "rejected")]}
+"""`run` and `compare` check theirs in Python."""
+_TYPES = {"min_rating": float, "user_to_user": bool, "columns": list[str]}
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,23 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
-        command(Files({name: arguments.pop(name) for name in _FILE_OPTIONS}), **arguments)
+        from evenhand.data.output import exclusive, require_other_than
+
+        files = Files({name: arguments.pop(name) for name in _FILE_OPTIONS})
+        outputs = [path for name in ("out", "json", "html") if (path := arguments.get(name)) is not None]
+        paths = {name: value for name, value in arguments.items() if name not in ("out", "json", "html")}
+        model = paths.pop("model") if command.__name__ in ("update", "repair") else None
+        inputs = [
+            path
+            for value in paths.values()
+            for path in (value if isinstance(value, list) else [value])
+            if isinstance(path, Path)
+        ]
+        written = [output / name for output in outputs for name in _WRITTEN_IN_A_FOLDER.get(command.__name__, [""])]
+        require_other_than(written, inputs)
+        in_place = model is not None and model.exists() and outputs[0].exists() and model.samefile(outputs[0])
+        with exclusive(outputs[0]) if in_place else nullcontext():
+            command(files, **arguments)
 
     added = [
         inspect.Parameter(

@@ -26,11 +26,13 @@ Train = Annotated[Path, Option(help="The training interactions.")]
 Users = Annotated[Path | None, Option(help="A table of users: ids and group columns.")]
 Items = Annotated[Path | None, Option(help="A table of items: ids, group columns and content.")]
 UserGroup = Annotated[
-    str | None, Option(metavar="COLUMN", help="Of --users. Default: the most active 5% and the rest.")
+    list[str] | None, Option(metavar="COLUMN", help="Of --users. Repeatable. Default: the most active 5% and the rest.")
 ]
 ItemGroup = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Of --items, such as the seller. Default: the most popular 5% and the rest."),
+    list[str] | None,
+    Option(
+        metavar="COLUMN", help="Of --items, such as the seller. Repeatable. Default: the most popular 5% and the rest."
+    ),
 ]
 Content = Annotated[list[str] | None, Option(metavar="COLUMN", help="Of --items, for content models. Repeatable.")]
 By = Annotated[

@@ -78,6 +78,7 @@ def import_model(
     user_group: options.UserGroup = None,
     item_group: options.ItemGroup = None,
     repeats: options.Repeats = None,
+    check_fit: Annotated[bool, Option(help="Refuse factors that do not fit the training pairs.")] = True,
 ) -> None:
     """Make a model of another system's factors or scores."""
     with writing(out):
@@ -90,6 +91,7 @@ def import_model(
             items=files(items),
             user_group=user_group,
             item_group=item_group,
+            check_fit=check_fit,
             repeats=repeats,
         )
         saved(model, out)

@@ -15,6 +15,8 @@ def parsed(assignments: list[str] | None) -> dict[str, Any]:
         name, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f"Write a setting as NAME=VALUE, not {assignment!r}.")
+        if name.replace("-", "_") in settings:
+            raise InputError(f"--set gives {name} twice.")
         try:
             settings[name.replace("-", "_")] = json.loads(value)
         except ValueError:
@@ -25,7 +27,10 @@ def parsed(assignments: list[str] | None) -> dict[str, Any]:
 def method_with(name: str, among: dict[str, str], assignments: list[str] | None, **options: Any) -> Any:
     """The method of that name, with `--set` and those of its own options that were given."""
     given = {option: value for option, value in options.items() if value is not None}
-    return registry.method_class(name, among)(**given | parsed(assignments))
+    settings = parsed(assignments)
+    if twice := (given.keys() & settings.keys()) - {"seed"}:
+        raise InputError(f"{twice.pop()} is given both as an option and with --set.")
+    return registry.method_class(name, among)(**given | settings)
 
 
 def by_method(assignments: list[str] | None, methods: Iterable[str]) -> dict[str, list[str]]:

@@ -49,8 +49,9 @@ _NAMES = {
         "weight": (),
         "rank": ("ranking position",),
         "score": ("scores prediction predictedrating pred est", "rating relevance"),
-        "factors": ("features embedding embeddings vector",),
-        "recommendations": ("items itemids recs",),
+        "factors": ("features embedding embeddings vector emb useremb itememb userembedding itemembedding",),
+        "bias": ("biases userbias itembias userbiases itembiases intercept b bu bi",),
+        "recommendations": ("items itemids recs recommendeditems",),
     }.items()
 }
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
@@ -102,6 +103,15 @@ class Wanted:
             if found := [column for column in columns if key(column) in names and key(column) not in taken]:
                 return found
         return []
+
+    def rivals(self, columns: Sequence[str], role: str, chosen: str) -> list[str]:
+        """Other columns whose names say that they hold this id too, unless an option has settled it."""
+        if role not in ("user", "item") or (self.option(role) and named([chosen], self.option(role) or "")):
+            return []
+        # A table of users or items may well list other ids beside its own.
+        names = frozenset().union(*_NAMES[role][: 3 if len(self.roles) > 1 else 2])
+        taken = {key(name) for other in _NAMES if (name := self.option(other))}
+        return [column for column in columns if key(column) in names - taken and column != chosen]
 
     def count(self, columns: Sequence[str]) -> int:
         """How many of the roles the columns fill."""

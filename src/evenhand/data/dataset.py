@@ -14,11 +14,11 @@ from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.alignment import id_column, overlaid
 from evenhand.data.event_rule import EventRule
 from evenhand.data.events import Events
-from evenhand.data.groups import Groups
+from evenhand.data.groups import Groups, as_one_name, group_columns
 from evenhand.data.ids import Ids
 from evenhand.data.logs import Log, LogSource, read_log, rejections_of
-from evenhand.data.pairs import code_pairs, column_counts, no_pairs, pair_matrix, union
-from evenhand.data.sources import Source
+from evenhand.data.pairs import code_pairs, column_counts, no_pairs, pair_matrix, self_pairs, union
+from evenhand.data.sources import GroupColumns, Source
 from evenhand.data.tables import find_column, read_ids, read_pairs, read_side_table
 from evenhand.errors import InputError
 from evenhand.storage import migration, stored
@@ -51,8 +51,8 @@ class Dataset:
         rule: EventRule | None = None,
         users: Source | None = None,
         items: Source | None = None,
-        user_group: str | None = None,
-        item_group: str | None = None,
+        user_group: GroupColumns = None,
+        item_group: GroupColumns = None,
         content: Sequence[str] | None = None,
         more_users: Sequence[pl.Series] = (),
         more_items: Sequence[pl.Series] = (),
@@ -62,8 +62,8 @@ class Dataset:
         rows, rejected = log.positives, rejections_of(log.rejected)
         user_table = None if users is None else read_side_table(users, "user")
         item_table = None if items is None else read_side_table(items, "item")
-        user_ids = Ids.of(rows["user"], *more_users, *id_column(user_table), *id_column(rejected))
-        item_ids = Ids.of(rows["item"], *more_items, *id_column(item_table))
+        user_ids = Ids.of_tables(rows["user"], *more_users, *id_column(user_table), *id_column(rejected))
+        item_ids = Ids.of_tables(rows["item"], *more_items, *id_column(item_table))
         events = Events.of_rows(rows, user_ids, item_ids, repeats=log.rule.repeats)
         data = cls(user_ids, item_ids, events, rejected=rejected, rule=log.rule)
         data = data._with_tables(user_table, item_table, user_group, item_group)
@@ -80,8 +80,8 @@ class Dataset:
         *,
         users: Source | None = None,
         items: Source | None = None,
-        user_group: str | None = None,
-        item_group: str | None = None,
+        user_group: GroupColumns = None,
+        item_group: GroupColumns = None,
     ) -> Self:
         """The same data with more side rows or columns, or other groups. What is not given stays."""
         if users is None and items is None and user_group is None and item_group is None:
@@ -91,14 +91,14 @@ class Dataset:
         return data
 
     def _with_tables(
-        self, users: Source | None, items: Source | None, user_group: str | None, item_group: str | None
+        self, users: Source | None, items: Source | None, user_group: GroupColumns, item_group: GroupColumns
     ) -> Self:
         return replace(
             self,
             user_table=_with_table(self.user_table, users, self.users, "user"),
             item_table=_with_table(self.item_table, items, self.items, "item"),
-            user_group=user_group or self.user_group,
-            item_group=item_group or self.item_group,
+            user_group=as_one_name(user_group) or self.user_group,
+            item_group=as_one_name(item_group) or self.item_group,
         )
 
     def _require_labels(self, more_users: Sequence[pl.Series] = (), more_items: Sequence[pl.Series] = ()) -> None:
@@ -125,8 +125,9 @@ class Dataset:
         """Without the users' columns that no group needs, so that a shipped model does not carry them."""
         if self.user_table is None:
             return self
-        column = self.user_groups.column
-        return replace(self, user_table=None if column is None else self.user_table.select(column))
+        if self.user_group is None:
+            return replace(self, user_table=None)
+        return replace(self, user_table=self.user_table.select(group_columns(self.user_table, self.user_group, "user")))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -155,6 +156,8 @@ class Dataset:
     def blocked(self) -> csr_array:
         """The pairs that are never listed: what was rejected and, unless repeats are allowed, the training pairs."""
         pairs = no_pairs(self.shape) if self.rule.repeats else self.train
+        if self.rule.user_to_user:
+            pairs = union(pairs, self_pairs(self.users, self.items))
         return pairs if self.rejected is None else union(pairs, code_pairs(self.rejected, self.users, self.items))
 
     @cached_property
@@ -173,6 +176,11 @@ class Dataset:
     def item_groups(self) -> Groups:
         return Groups.chosen("item", self.item_counts, self.item_table, self.item_group)
 
+    def sample_of_users(self, size: int) -> Codes:
+        """At most so many of those with a history, evenly spaced."""
+        users = np.flatnonzero(self.user_counts).astype(np.int32)
+        return users[:: 1 + len(users) // size].copy()
+
     def seen(self, exclude: Source | Sequence[Source] | None) -> csr_array:
         """The blocked pairs and the excluded ones."""
         return union(self.blocked, *(self.known_pairs(source, "the excluded pairs") for source in each(exclude)))
@@ -186,20 +194,26 @@ class Dataset:
         pairs = read_pairs(source, what=what)
         users, items = self.users.codes(pairs["user"]), self.items.codes(pairs["item"])
         unknown = np.count_nonzero((users < 0) | (items < 0))
+        if unknown:
+            self.require_spelling(pairs, what)
         if unknown == len(pairs):
             self.users.require_overlap(pairs["user"], what, "the model")
         if unknown and (warn or unknown == len(pairs)):
             _log.warning(f"Passed over {unknown:,} of {what}: the model does not know their user or item.")
         return users, items
 
-    def pool(self, source: Source) -> Codes:
+    def require_spelling(self, pairs: pl.DataFrame, what: str) -> None:
+        self.users.require_spelling(pairs["user"], what)
+        self.items.require_spelling(pairs["item"], what)
+
+    def pool(self, source: Source | pl.Series) -> Codes:
         """The sorted codes of a pool of items."""
-        ids = read_ids(source, "item")
+        ids = source if isinstance(source, pl.Series) else read_ids(source, "item")
         codes = self.items.codes(ids)
         if (codes < 0).any():
             raise InputError(
                 f"The model does not know {(codes < 0).sum():,} of the pool's {len(ids):,} items, such as "
-                f"{ids.filter(codes < 0)[0]!r}. Give them to it first, with `evenhand update --items`."
+                f"{ids[int(codes.argmin())]!r}. Give them to it first, with `evenhand update --items`."
             )
         return np.unique(codes)
 

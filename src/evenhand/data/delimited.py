@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -75,6 +76,8 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
     published = bool(names and lines) and lines[0][0].isdecimal() and lines[0].count(separator) == len(names) - 1
     if published:
         header, skipped = Header(names, 0), 0
+    elif (adjacency := _adjacency(text, lines, wanted)) is not None:
+        return adjacency
     else:
         separator = _separator(lines, wanted)
         rows, ends = _sample(lines, separator)
@@ -83,6 +86,7 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
     body = _Body(text, separator, header, skipped, quoted=not published and separator != "::")
     # Polars takes neither runs of spaces nor a space before a quote, and takes x^ at the start for zlib data.
     irregular = separator == " " or any(f'{separator} "' in line for line in lines) or lines[0].startswith("x^")
+    irregular = irregular or any('\\"' in line for line in lines)
 
     def fetch(chosen: Choice) -> Loaded:
         if not irregular:
@@ -93,12 +97,42 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
     return Table(text.name, header.names, fetch, wanted, False, header.start + 1, separator)
 
 
-def _records(lines: Iterator[str], separator: str, *, quoted: bool = True, strict: bool = False) -> "Reader":
+def _adjacency(text: Text, lines: list[str], wanted: Wanted) -> Table | None:
+    """Lines of a user and their items, between spaces: named `user,items`, or of numbers and of several lengths."""
+    is_named = ["user", "items"] in wanted.options.column_names
+    if wanted.roles != ("user", "item") or not all(
+        re.fullmatch(r"[^,;|]*" if is_named else r"[\d\s]*", line) for line in lines
+    ):
+        return None
+    if (
+        not lines
+        or (is_named and wanted.count(lines[0].split()))
+        or any("\t" in line for line in lines[:1] if not is_named)
+    ):
+        return None
+    if not is_named and len({tuple(line.split()[:1]) for line in lines if line.strip()}) < sum(
+        bool(line.strip()) for line in lines
+    ):
+        return None
+    cells = pl.Series(text.utf8().decode().splitlines()).str.extract_all(r"\S+")
+    rows = pl.DataFrame({"user": cells.list.first(), "item": cells.list.slice(1)}).drop_nulls("user")
+    if not is_named and (rows["item"].list.len().n_unique() < 2 or rows["user"].is_duplicated().any()):
+        return None
+    text_rows = Table(text.name, rows.columns, lambda chosen: (selected(rows, chosen), ()), wanted, typed=False)
+    text_rows.warn("each line is read as a user and then their items.")
+    return text_rows
+
+
+def _records(
+    lines: Iterator[str], separator: str, *, quoted: bool = True, strict: bool = False, escape: str | None = None
+) -> "Reader":
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
     delimiter = separator if len(separator) == 1 else _UNIT
     lines = (line.replace(separator, delimiter) for line in lines)
     quoting: Final = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
+    return csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict, escapechar=escape
+    )
 
 
 def _sample(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
@@ -152,6 +186,8 @@ class _Body:
         try:
             return self._scan(self._rewritten(quoted=self.quoted), ",", 1, quoted=True)
         except InputError:
+            with suppress(InputError):  # MySQL and Spark write a quote inside a value as \".
+                return self._scan(self._rewritten(quoted=self.quoted, escape="\\"), ",", 1, quoted=True)
             if self.separator not in ("\t", "|"):
                 raise
         return self._scan(self._rewritten(quoted=False), ",", 1, quoted=True)  # Such files often never quote.
@@ -203,7 +239,7 @@ class _Body:
             glob=False,
         )
 
-    def _rewritten(self, *, quoted: bool) -> bytes:
+    def _rewritten(self, *, quoted: bool, escape: str | None = None) -> bytes:
         width, done = len(self.header.names), 0
         output = io.StringIO()
         output.write("\n")  # A line to skip, so that no id is taken for the signature of compressed data.
@@ -211,7 +247,7 @@ class _Body:
         with self.text.opened() as file:
             lines = (line.lstrip("\ufeff") for line in islice(file, self.skipped_lines, None))
             try:
-                for record in _records(lines, self.separator, quoted=quoted, strict=True):
+                for record in _records(lines, self.separator, quoted=quoted, strict=True, escape=escape):
                     if any(cell.strip() for cell in record[width:]):
                         raise self._too_long(done)
                     writer.writerow(record[:width])

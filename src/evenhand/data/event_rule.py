@@ -18,6 +18,7 @@ from evenhand.data.table import Table
 from evenhand.errors import InputError
 from evenhand.storage import stored
 
+_NOTE = "evenhand.rule"
 _POSITIVE_KINDS = (
     "view viewed pageview productview viewitem itemview detailview pv click clicked clicks cart carts addtocart "
     "addedtocart addcart basket addtobasket buy bought purchase purchased order ordered orders transaction checkout "
@@ -47,6 +48,7 @@ class RuleOptions(TypedDict, total=False):
     weight_column: str | None
     min_rating: float | None
     repeats: bool | None
+    user_to_user: bool | None
 
 
 @stored("event-rule")
@@ -65,12 +67,14 @@ class EventRule:
     """A lower rating is a rejection, as one of 0 or less always is."""
     repeats: bool = False
     """Whether an item that a user has had may be listed again, and counts as a hit."""
+    user_to_user: bool = False
+    """Whether the items are the users, as in following or dating. Nobody is then listed to themselves."""
 
     @classmethod
     def of(cls, source: object, **options: Unpack[RuleOptions]) -> Self:
         """The rule that a split's file carries or else the default, changed by the options."""
         file = as_file(source)
-        note = None if file is None else note_in(file.path)
+        note = None if file is None else note_in(file.path, _NOTE)
         return (cls(**json.loads(note)) if note else cls()).with_options(source, **options)
 
     def with_options(self, source: object = None, **options: Unpack[RuleOptions]) -> Self:
@@ -86,8 +90,10 @@ class EventRule:
             raise InputError(f"--min-rating must be a number, not {given['min_rating']}.")
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
-    def to_json(self) -> str:
-        return json.dumps(vars(self))
+    @property
+    def notes(self) -> dict[str, str]:
+        """For `write_table`, so that `of` finds the rule again."""
+        return {_NOTE: json.dumps(vars(self))}
 
     def verdicts(self, frame: pl.DataFrame, table: Table) -> "Verdicts":
         """Judge each row by whichever of `label, event, rating, quantity, weight` the frame has."""

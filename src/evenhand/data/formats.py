@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+from zipfile import BadZipFile
 
 import polars as pl
+from scipy.sparse import load_npz
 
 from evenhand.data.columns import Wanted, listed
 from evenhand.data.delimited import Text, open_delimited
@@ -48,8 +52,12 @@ def open_table(source: object, what: str, *roles: str) -> Table:
     name, path, wanted = os.fspath(file.path), local_path(file), Wanted(roles, file)
     with reading(name):
         if path.is_dir():
-            return _open_lazy(_scan_parts(name, path), name, wanted, counted=True)
-        text = Text(name, path if path.is_file() else path.read_bytes(), file.encoding)
+            parts = _parts_in(name, path)
+            if _is_parquet(path / parts[0]):
+                return _open_lazy(_scan_parts(name, path, parts), name, wanted, counted=True)
+            text = _joined_parts(name, path, parts, wanted)
+        else:
+            text = Text(name, path if path.is_file() else path.read_bytes(), file.encoding)
         with text.binary() as raw:
             start = raw.read(32)
         if start.startswith(b"PAR1"):
@@ -58,6 +66,8 @@ def open_table(source: object, what: str, *roles: str) -> Table:
             return _open_lazy(pl.scan_ipc(text.content, glob=False), name, wanted, counted=True)
         if start.startswith(b"\xff\xff\xff\xff"):
             return _open_frame(pl.read_ipc_stream(text.content), name, wanted)
+        if start.startswith(b"PK\x03\x04") and path.suffix.lower() == ".npz":
+            return _open_frame(_saved_matrix(text), name, wanted)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             from evenhand.data.workbooks import open_workbook
 
@@ -69,7 +79,7 @@ def open_table(source: object, what: str, *roles: str) -> Table:
                 raise InputError(f"{name} is {kind}. Give the table as Parquet, CSV, JSON Lines, Arrow or xlsx.")
         with text.opened() as opened:
             first = opened.read(10_000).lstrip("\ufeff \t\n")
-            plain = start[:1] == b"{" and file.encoding is None and opened.newlines != "\r"
+            plain = start[:1] == b"{" and text.encoding is None and opened.newlines != "\r"
         if first.startswith(('{"', '[{"')) or (first and _JSON_SUFFIXES & set(Path(path.name.lower()).suffixes[-2:])):
             if first[0] == "[":
                 return _open_json_array(text, wanted)
@@ -80,7 +90,7 @@ def open_table(source: object, what: str, *roles: str) -> Table:
 def _open_json_array(text: Text, wanted: Wanted) -> Table:
     content = text.utf8()
     try:
-        return _open_frame(pl.read_json(content, infer_schema_length=None), text.name, wanted)
+        return _open_lazy(pl.read_json(content, infer_schema_length=None).lazy(), text.name, wanted)
     except pl.exceptions.PolarsError:
         _check_json(content, f"{text.name} is not JSON")
         raise
@@ -113,19 +123,55 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a finite number")
 
 
-def _scan_parts(name: str, folder: Path) -> pl.LazyFrame:
-    """The Parquet files in a folder as one table, with a column for each `key=value` in their paths."""
+def _saved_matrix(text: Text) -> Any:
+    """What SciPy's `save_npz` wrote. Its reader opens no pickle."""
+    with (
+        reading(f"{text.name}, taken for a SciPy sparse matrix,", ValueError, KeyError, BadZipFile),
+        text.binary() as raw,
+    ):
+        matrix = load_npz(raw)
+    if hasattr(matrix, "check_format"):
+        with reading(text.name, ValueError):
+            matrix.check_format()
+    return matrix
+
+
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as raw:
+        return raw.read(4) == b"PAR1"
+
+
+def _parts_in(name: str, folder: Path) -> list[Path]:
     inside = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     parts = sorted(path for path in inside if not any(step.startswith(("_", ".")) for step in path.parts))
     if (folder / "_delta_log").exists():
         raise InputError(f"{name} is a Delta table, whose folder also holds deleted rows. Export it as Parquet.")
     if not parts or {"train", "valid", "test"} & {part.stem for part in parts}:
         raise InputError(f"{name} is a folder, and not one table in parts. Name a file in it.")
+    return parts
+
+
+def _joined_parts(name: str, folder: Path, parts: list[Path], wanted: Wanted) -> Text:
+    """The text files that Spark or Hadoop wrote as one table, with one header."""
+    for part in parts:
+        if not part.name.lower().startswith(("part", "0")) or part.parent.parts:
+            raise InputError(f"{name} is a folder, and {part} in it is not a part of one table. Name one file.")
+    texts = [Text(f"{name}/{part}", folder / part, wanted.options.encoding).utf8() for part in parts]
+    texts = [text for text in texts if text.strip()] or [b""]
+    header = texts[0].partition(b"\n")[0]
+    if not header.startswith(b"{") and wanted.count(re.split(r"[,;|\t]", header.decode())):
+        if any(text.partition(b"\n")[0] != header for text in texts):
+            raise InputError(f"{name}: its parts do not all start with the header {header.decode()[:80]!r}.")
+        texts[1:] = [text.partition(b"\n")[2] for text in texts[1:]]
+    return Text(name, b"\n".join(text.removesuffix(b"\n") for text in texts if text) + b"\n", None)
+
+
+def _scan_parts(name: str, folder: Path, parts: list[Path]) -> pl.LazyFrame:
+    """The Parquet files in a folder as one table, with a column for each `key=value` in their paths."""
     scans = []
     for part in parts:
-        with (folder / part).open("rb") as raw:
-            if raw.read(4) != b"PAR1":
-                raise InputError(f"{name} is a folder, and {part} in it is not a Parquet part. Name one file.")
+        if not _is_parquet(folder / part):
+            raise InputError(f"{name} is a folder, and {part} in it is not a Parquet part. Name one file.")
         keys = (step.split("=", 1) for step in part.parent.parts if "=" in step)
         values = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in keys}
         scan = pl.scan_parquet(folder / part, glob=False, hive_partitioning=False)
@@ -137,8 +183,23 @@ def _scan_parts(name: str, folder: Path) -> pl.LazyFrame:
     return pl.concat(scans, how="diagonal_relaxed")
 
 
+def _with_fields(rows: pl.LazyFrame, wanted: Wanted) -> pl.LazyFrame:
+    """With a column for each field of a record that an option names, as `input.userId`."""
+    schema = rows.collect_schema()
+    for name in filter(
+        None, map(wanted.option, ("user", "item", "rating", "timestamp", "rank", "score", "label", "event", "weight"))
+    ):
+        first, *fields = name.split(".")
+        if fields and name not in schema and schema.get(first) == pl.Struct:
+            rows = rows.with_columns(
+                reduce(lambda record, field: record.struct.field(field), fields, pl.col(first)).alias(name)
+            )
+    return rows
+
+
 def _open_lazy(rows: pl.LazyFrame, name: str, wanted: Wanted, *, counted: bool = False) -> Table:
     """`counted` says that the number of rows is known without reading them."""
+    rows = _with_fields(rows, wanted)
     columns = rows.collect_schema().names()
 
     def fetch(chosen: Choice) -> Loaded:
@@ -158,7 +219,8 @@ def _open_frame(source: Any, name: str, wanted: Wanted) -> Table:
     if pandas is not None and isinstance(source, pandas.DataFrame):
         return _open_pandas(source, name, wanted)
     if sparse is not None and sparse.issparse(source):
-        pairs = source.tocoo()
+        pairs = source.tocoo(copy=True)
+        pairs.sum_duplicates()
         source = pl.DataFrame({"user": pairs.row, "item": pairs.col, "rating": pairs.data}).filter(pairs.data != 0)
     with reading(name, TypeError, ValueError):
         if isinstance(source, pl.LazyFrame):

@@ -1,7 +1,9 @@
 """Groups of users or items: by popularity, or by a column of a side table."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -10,13 +12,16 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import column_counts, pair_matrix
+from evenhand.data.pairs import column_counts, pair_matrix, row_codes
+from evenhand.data.sources import GroupColumns
 from evenhand.data.tables import find_column
 from evenhand.errors import InputError
 from evenhand.limits import check_limit
 from evenhand.storage import stored
 
 HEAD_SHARE = 0.05
+SEVERAL = ", "
+"""Between the names of several group columns."""
 POPULARITY_NAMES = {"user": ("active", "rest"), "item": ("head", "tail")}
 
 
@@ -44,11 +49,10 @@ class Groups:
     @classmethod
     def by_column(cls, values: pl.Series) -> Self:
         """A group for each value. Lists and `a|b` put a member in several."""
-        rows = pl.DataFrame({"label": values}).with_row_index()
-        if isinstance(values.dtype, pl.List | pl.Array):
-            rows = rows.explode("label")
-        text = pl.col("label").cast(pl.String)
-        rows = rows.with_columns(text.str.split("|")).explode("label").with_columns(text.str.strip_chars())
+        rows, text = pl.DataFrame({"label": values}).with_row_index(), pl.col("label").cast(pl.String)
+        if not isinstance(values.dtype, pl.List | pl.Array):
+            rows = rows.with_columns(label=_labels_in(values.cast(pl.String)))
+        rows = rows.explode("label").with_columns(text.str.strip_chars())
         rows = rows.filter(text != "")
         if rows.is_empty():
             raise InputError(f"The group column {values.name!r} is empty for every id in the data.")
@@ -66,6 +70,29 @@ class Groups:
         return cls(tuple(names.labels), members, values.name)
 
     @classmethod
+    def crossed(cls, parts: Sequence["Groups"]) -> Self:
+        """The intersections of several columns' groups that have members, and then each column's own groups."""
+        named = [
+            pl.DataFrame(
+                {
+                    "member": row_codes(part.members),
+                    "name": pl.Series([f"{part.column}={name}" for name in part.names]).gather(part.members.indices),
+                }
+            )
+            for part in parts
+        ]
+        both = reduce(
+            lambda a, b: a.join(b, on="member").select("member", name=pl.format("{} & {}", "name", "name_right")), named
+        )
+        rows = pl.concat([table.sort("name") for table in (both, *named)])
+        names = rows["name"].unique(maintain_order=True)
+        check_limit("groups", len(names))
+        members = pair_matrix(
+            rows["member"].to_numpy(), Ids(names).codes(rows["name"]), (parts[0].members.shape[0], len(names))
+        )
+        return cls(tuple(names), members, SEVERAL.join(str(part.column) for part in parts))
+
+    @classmethod
     def chosen(
         cls, side: str, counts: Array, table: pl.DataFrame | None, column: str | None, among: Mask | None = None
     ) -> Self:
@@ -74,7 +101,8 @@ class Groups:
             return cls.by_popularity(counts, side, among)
         if table is None:
             raise InputError(f"--{side}-group {column} needs the table that has that column: give --{side}s.")
-        return cls.by_column(table[find_column(table, column, f"the {side}s table")])
+        parts = [cls.by_column(table[name]) for name in group_columns(table, column, side)]
+        return parts[0] if len(parts) == 1 else cls.crossed(parts)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -90,6 +118,32 @@ class Groups:
         labels = np.full(self.members.shape[0], -1, np.int32)
         labels[has_one] = self.members.indices[starts[has_one]]
         return labels
+
+
+def as_one_name(columns: GroupColumns) -> str | None:
+    return columns if columns is None or isinstance(columns, str) else SEVERAL.join(dict.fromkeys(columns)) or None
+
+
+def group_columns(table: pl.DataFrame, name: str, side: str) -> list[str]:
+    """The column of that name, or else the columns that it lists with commas."""
+    names = [name] if name in table.columns else [part.strip() for part in name.split(",")]
+    return list(dict.fromkeys(find_column(table, one, f"the {side}s table") for one in names))
+
+
+def _labels_in(cells: pl.Series) -> pl.Series:
+    """Split at bars. One between spaces is part of a name, unless most such parts are also labels by themselves."""
+    labels = cells.str.extract_all(r"(?:\s\|\s|[^|])+")
+    distinct = labels.explode().drop_nulls().str.strip_chars().unique()
+    spaced = distinct.filter(distinct.str.contains("|", literal=True))
+    if spaced.is_empty():
+        return labels
+    parts = spaced.str.split("|").explode().str.strip_chars().unique()
+    separates = 2 * parts.is_in(distinct.implode()).sum() > len(parts)
+    logging.getLogger("evenhand").warning(
+        f"In {cells.name!r}, {spaced.sort()[0]!r} is read as {'several labels' if separates else 'one name'}. "
+        "Several labels are always written a|b, without spaces."
+    )
+    return cells.str.split("|") if separates else labels
 
 
 def most_popular(counts: Array, share: float = HEAD_SHARE, among: Mask | None = None) -> Mask:

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, Mask
+from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.alignment import aligned, id_column, overlaid
 from evenhand.data.dataset import Dataset
 from evenhand.data.events import Events
+from evenhand.data.factors import Factors
 from evenhand.data.ids import Ids
 from evenhand.data.logs import Log, rejections_of
 from evenhand.data.pairs import pair_keys, pair_matrix, row_codes
@@ -23,7 +24,7 @@ from evenhand.data.sources import Side
 class Growth:
     before: Dataset
     after: Dataset
-    vectors: dict[Side, tuple[pl.Series, Floats]] = field(default_factory=dict)
+    vectors: dict[Side, Factors] = field(default_factory=dict)
     """Ids and factors that the caller supplies, for an imported model."""
 
     @classmethod
@@ -33,7 +34,7 @@ class Growth:
         log: Log | None = None,
         users: pl.DataFrame | None = None,
         items: pl.DataFrame | None = None,
-        vectors: dict[Side, tuple[pl.Series, Floats]] | None = None,
+        vectors: dict[Side, Factors] | None = None,
     ) -> Self:
         """From tables that are already read. A side table's rows replace what was known, column by column."""
         vectors, rows = vectors or {}, before.events.to_rows(before.users, before.items)
@@ -41,8 +42,10 @@ class Growth:
         rejected = rejections_of(before.rejected, log.rejected)
 
         def ids(side: Side, known: Ids, table: pl.DataFrame | None) -> Ids:
-            more = [log.positives[side], *id_column(table), *([vectors[side][0]] if side in vectors else [])]
-            return Ids.of(known.labels, *more, *([rejected[side]] if side == "user" and rejected is not None else []))
+            more = [log.positives[side], *id_column(table), *([vectors[side].ids] if side in vectors else [])]
+            return Ids.of_tables(
+                known.labels.alias(side), *more, *([rejected[side]] if side == "user" and rejected is not None else [])
+            )
 
         user_ids, item_ids = ids("user", before.users, users), ids("item", before.items, items)
         rows = _with_later(rows, log.positives, user_ids, item_ids)

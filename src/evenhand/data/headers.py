@@ -51,6 +51,10 @@ def find_header(rows: Rows, wanted: Wanted, name: str) -> Header:
             raise InputError(
                 f"{name} has no header: it starts with {listed(widest)}. Name each of its {len(widest)} columns with "
                 f"--columns, such as --columns {','.join(wanted.roles)}{',...' * (len(widest) > len(wanted.roles))}"
+                + (
+                    ", or --columns user,items if each line is a user and their items"
+                    * (len(wanted.roles) == 2 < len(widest))
+                )
             )
         place = rows.index(widest)
     if above := [row for row in rows[:place] if any(row)]:
@@ -61,23 +65,31 @@ def find_header(rows: Rows, wanted: Wanted, name: str) -> Header:
 
 
 def _given_names(first: Sequence[str], wanted: Wanted) -> list[str] | None:
-    given = wanted.options.columns
-    if given is None:
-        return None
-    names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
-    same_width = len(names) <= len(first) and not any(first[len(names) :])
-    return _distinct(names) if same_width and wanted.fits(names) else None
+    """The layout of this file's width."""
+    layouts = [
+        names
+        for names in wanted.options.column_names
+        if len(names) <= len(first) and not any(first[len(names) :]) and wanted.fits(names)
+    ]
+    if len({tuple(names) for names in layouts}) > 1:
+        raise InputError(f"--columns gives two layouts for a file of {len(first)} columns. Give one for each width.")
+    return _distinct(layouts[0]) if layouts else None
 
 
 def _evident_names(rows: Rows, wanted: Wanted, name: str) -> list[str] | None:
-    """For a bare list of numbers, and for ratings laid out as MovieLens and Amazon publish them."""
+    """For a bare list of numbers, for TREC runs, and for ratings laid out as MovieLens and Amazon publish them."""
     if len(wanted.roles) == 1:
         return list(wanted.roles) if all(len(row) == 1 for row in rows) and rows[0][0].isdecimal() else None
-    if wanted.roles != ("user", "item") or wanted.options.columns is not None:
+    if wanted.roles[:2] == ("user", "item") and all(len(row) == 6 and row[1] == "Q0" for row in rows):
+        return ["user", "iteration", "item", "rank", "score", "run"]  # TREC's form of a run.
+    # A layout for files of another width says which id comes first in this one too.
+    if wanted.roles != ("user", "item") or any(names[:2] != ["user", "item"] for names in wanted.options.column_names):
         return None
     if not all(len(row) == 4 and _RATING_AND_TIME.fullmatch(" ".join(row[2:])) for row in rows[:5]):
         return None
-    item_first = all(_PRODUCT_AND_REVIEWER.fullmatch(" ".join(row[:2])) for row in rows)  # Amazon's files of 2018.
+    item_first = not wanted.options.column_names and all(
+        _PRODUCT_AND_REVIEWER.fullmatch(" ".join(row[:2])) for row in rows
+    )  # Amazon's files of 2018.
     names = [*(("item", "user") if item_first else ("user", "item")), "rating", "timestamp"]
     logging.getLogger("evenhand").warning(
         f"{name} has no header, and is read as {','.join(names)}. For another order, give --columns."

@@ -42,6 +42,7 @@ class HeldOut:
         if times is not None and len(times) and len(rows) and "timestamp" in rows.columns:
             theirs = rows["timestamp"].to_physical().to_numpy()
             later = bool(theirs.min() >= times.max() < theirs.max())
+        data.require_spelling(rows, "the validation data")
         if not later:
             data.users.require_overlap(rows["user"], "the validation data", "the model")
         known = (users >= 0) & (items >= 0)

@@ -1,6 +1,6 @@
 """Users' ids and the integer codes that stand for them everywhere inside."""
 
-from bisect import bisect_left
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,17 +9,19 @@ import numpy as np
 import polars as pl
 
 from evenhand.arrays import Array, Codes
+from evenhand.data.spelling import require_one_spelling
 from evenhand.errors import InputError
 from evenhand.limits import check_limit
 from evenhand.storage import stored
-from evenhand.threads import in_parallel, spans
+from evenhand.threads import in_parallel, is_forked, spans
 
 _WIDEST_TABLE = 1 << 25
 _AT_ONCE = 1 << 16
 """Rows whose temporary arrays stay in the cache."""
 _LOOKED_UP_AS_THEY_ARE = pl.Int64, pl.Int32
-_HANDFUL = 16
-"""So few values that a search for each takes less time than starting a Polars query."""
+_FEW = 5_000
+"""So few values that looking each up takes less time than a Polars query."""
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,38}")
 
 
 @stored("ids")
@@ -48,6 +50,16 @@ class Ids:
         check_limit("ids", len(labels))
         return cls(labels.rechunk())
 
+    @classmethod
+    def of_tables(cls, *columns: pl.Series) -> Self:
+        """`of` the columns of several tables, refusing ids that those spell in two ways."""
+        if all(column.dtype.is_integer() for column in columns):
+            return cls.of(*columns)
+        parts = [_distinct(column) for column in columns]
+        for place in range(1, len(parts)):
+            require_one_spelling(cls.of(*parts[:place]).labels, parts[place].alias(parts[0].name), "of two tables")
+        return cls.of(*parts)
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -56,44 +68,47 @@ class Ids:
 
     def codes(self, values: pl.Series) -> Codes:
         """The code of each value, or −1 for one that is not among the ids."""
-        if self._table is None or values.dtype not in _LOOKED_UP_AS_THEY_ARE or values.has_nulls():
-            values = _as_type(values, self.labels.dtype)
         if not len(self) or not len(values):
             return np.full(len(values), -1, np.int32)
+        if self._table is None or values.dtype not in _LOOKED_UP_AS_THEY_ARE or values.has_nulls():
+            if len(values) <= _FEW or is_forked():
+                return np.array([self.code(value) for value in values.to_list()], np.int32)
+            values = _as_type(values, self.labels.dtype)
         if self._table is not None and not values.has_nulls():
             return _look_up(values.to_numpy(), *self._table)
-        if len(values) <= _HANDFUL:
-            return np.array([self.code(value) for value in values.to_list()], np.int32)
-        if len(values) * 20 < len(self):  # Too few to pay for hashing every label.
-            ordered, order = self._ordered
-            place = ordered.search_sorted(values).clip(0, len(self) - 1)
-            found = ordered.gather(place).eq_missing(values).to_numpy()
-            return np.where(found, order[place.to_numpy()], np.int32(-1))
         positions = pl.Series(np.arange(len(self), dtype=np.int32))
         return values.replace_strict(self.labels, positions, default=-1, return_dtype=pl.Int32).to_numpy(writable=True)
 
     def require_overlap(self, values: pl.Series, theirs: str, ours: str) -> None:
-        """Refuse ids of which none is known: every result from them would be a silent zero."""
+        """Refuse ids of which none is known, or some only after respelling: results would be silently too low."""
+        self.require_spelling(values, theirs, ours)
         if len(values) and len(self) and not (self.codes(values) >= 0).any():
-            raise InputError(
-                f"No {values.name} id of {theirs} is in {ours}: they have {values[0]!r} and {self.labels[0]!r}, "
-                "for example. Check that both use the same ids, spelled the same way."
-            )
+            raise self.no_overlap(values, theirs, ours)
 
-    def code(self, value: int | str | None) -> int:
-        """Of one id in the labels' own type; −1 for any other value."""
-        if type(value) is not self._type:
-            return -1
-        if self._table is not None and isinstance(value, int):
+    def no_overlap(self, values: pl.Series, theirs: str, ours: str) -> InputError:
+        return InputError(
+            f"No {values.name} id of {theirs} is in {ours}: they have {values[0]!r} and {self.labels[0]!r}, "
+            "for example. Check that both use the same ids, spelled the same way."
+        )
+
+    def require_spelling(self, values: pl.Series, theirs: str, ours: str = "the model") -> None:
+        if not (values.dtype.is_integer() and self.labels.dtype.is_integer()):
+            require_one_spelling(self.labels, values.unique(), f"of {theirs} and of {ours}")
+
+    def code(self, value: object) -> int:
+        """Of one id, or −1."""
+        if type(value) is int and self._table is not None:
             table, lowest = self._table
             return table.item(value - lowest) if 0 <= value - lowest < len(table) else -1
-        ordered, order = self._ordered
-        place = bisect_left(ordered, value)  # type: ignore[type-var]
-        return int(order[place]) if place < len(self) and ordered[place] == value else -1
+        if type(value) is str and self.labels.dtype.is_integer():
+            return self.code(int(value)) if _INTEGER.fullmatch(value) else -1
+        if type(value) is int and self.labels.dtype == pl.String:
+            value = str(value)
+        return self._by_label.get(value, -1) if type(value) in (int, str) else -1
 
     @cached_property
-    def _type(self) -> type | None:
-        return type(self.labels[0]) if len(self) else None
+    def _by_label(self) -> dict[object, int]:
+        return dict(zip(self.labels.to_list(), range(len(self)), strict=True))
 
     @cached_property
     def _table(self) -> tuple[Codes, int] | None:
@@ -107,11 +122,6 @@ class Ids:
         table = np.full(width + 1, -1, np.int32)
         table[values - lowest] = np.arange(len(self))
         return table, lowest
-
-    @cached_property
-    def _ordered(self) -> tuple[pl.Series, Codes]:
-        order = self.labels.arg_sort()
-        return self.labels.gather(order), order.to_numpy().astype(np.int32)
 
 
 def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:

@@ -13,6 +13,7 @@ from evenhand.data.columns import NO_COLUMN, Wanted, listed, named
 from evenhand.data.event_rule import EventRule, Verdicts
 from evenhand.data.formats import open_table
 from evenhand.data.id_cells import clean_ids, is_blank
+from evenhand.data.item_cells import one_item_a_row
 from evenhand.data.sources import Source
 from evenhand.data.table import Table
 from evenhand.data.times import timestamps
@@ -125,8 +126,9 @@ def _read(table: Table, rule: EventRule, *, times: bool, may_be_empty: bool) -> 
     if rule.min_rating is not None and "rating" not in chosen and not may_be_empty and "counted_as" not in chosen:
         raise InputError(f"{table.name}: --min-rating needs a rating column. Name it with --rating-column.")
     frame = table.load(chosen, may_be_empty=may_be_empty)
-    n_rows = len(frame)
-    frame = table.without(frame, is_blank(frame["user"], typed=table.typed))
+    anonymous = is_blank(frame["user"], typed=table.typed)
+    frame, table = one_item_a_row(table.without(frame, anonymous), table)
+    n_rows = len(frame) + int(anonymous.sum())
     if "counted_as" in chosen:  # Its rows were judged when it was first read, with or without a rating.
         verdicts = replace(rule, min_rating=None).verdicts(frame, table)
     else:

@@ -1,16 +1,19 @@
 """Write files whole or not at all, and never over a file that is not ours."""
 
 import os
+import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import polars as pl
 
 from evenhand.data.ownership import claim, is_model, is_note, is_ours, note_of
+from evenhand.data.sources import as_file
 from evenhand.data.writers import writer
 from evenhand.errors import InputError
 
@@ -43,6 +46,29 @@ def check_folder(path: PathLike, names: Iterable[str] = ()) -> None:
     for name in names:
         if target.is_dir() and not (target / name).is_dir():
             check_writable(Path(path, name))
+
+
+def require_other_than(outputs: Iterable[PathLike], inputs: Iterable[object]) -> None:
+    """Refuse to write over a file that the same job reads, or into a folder that it reads."""
+    read = [file.path for file in map(as_file, inputs) if file is not None and os.fspath(file.path)]
+    for output, given in product((path for path in outputs if not _is_stream(path)), read):
+        target, source = _target(output), Path(os.path.realpath(os.path.expanduser(given)))
+        if target.is_file() and source.exists() and (target.samefile(source) or source == target.parent):
+            raise InputError(f"{output} would be written over, and it is an input of this job. Choose another path.")
+
+
+@contextmanager
+def exclusive(path: PathLike) -> Iterator[None]:
+    """For reading a file and writing it again: another process that does so waits, and then reads the new one."""
+    from filelock import FileLock
+
+    target = _target(path)
+    with FileLock(lock := target.with_name(f".{target.name}.lock")):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Whoever waits on a removed file starts again. Windows removes it on release.
+                lock.unlink()
 
 
 @contextmanager
@@ -90,9 +116,9 @@ def write_text(text: str, path: PathLike) -> None:
         staged.write_text(text, encoding="utf-8")
 
 
-def write_table(frame: pl.DataFrame, path: PathLike, note: str | None = None) -> None:
-    """Write in the format of the suffix; Parquet where the suffix names none. Parquet keeps the `note`."""
-    write = writer(frame, os.fspath(path) + (".csv" if _is_stream(path) and not Path(path).suffix else ""), note)
+def write_table(frame: pl.DataFrame, path: PathLike, notes: Mapping[str, str] | None = None) -> None:
+    """Write in the format of the suffix; Parquet where the suffix names none. Parquet keeps the `notes`."""
+    write = writer(frame, os.fspath(path) + (".csv" if _is_stream(path) and not Path(path).suffix else ""), notes)
     with atomic_file(path) as staged:
         try:
             write(staged)
@@ -126,9 +152,14 @@ def _nearest_folder(folder: Path, path: PathLike) -> Path:
 
 @contextmanager
 def _staging(parent: Path | None, path: PathLike) -> Iterator[Path]:
+    folder = Path(parent or tempfile.gettempdir(), f".evenhand-{secrets.token_hex(8)}.partial")
     try:
-        with tempfile.TemporaryDirectory(".partial", ".evenhand-", parent, ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
+        # On Windows a private folder's files stay private after they are moved out of it.
+        folder.mkdir(0o700 if os.name == "posix" else 0o777)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
         raise OSError(f"{path} was not written: {cause.strerror or cause}") from cause
@@ -142,17 +173,49 @@ def _publish(moves: dict[Path, Path]) -> None:
         if target.is_file() and is_model(target) and not is_model(staged):
             raise InputError(f"{path} holds a model, and this output is not one. Choose another path.")
         _seal(staged)
-    for staged, path in moves.items():
-        target = _target(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if target.is_dir():
-            target.rmdir()
-        elif target.exists():
-            shutil.copymode(target, staged)
-        staged.replace(target)
-        if note_of(staged).exists():
-            note_of(staged).replace(note_of(target))
-        _sync_folder(target.parent)
+    # A summary must not stand beside files of another run, even after a kill: it goes first, and comes back last.
+    summaries = [staged for staged in moves if len(moves) > 1 and staged.suffix in (".json", ".html")]
+    with ExitStack() as undo:
+        for staged, path in moves.items() if len(moves) > 1 else ():
+            undo.callback(_put_back, _kept(_target(path), staged), _target(path))
+        for staged in summaries:
+            if _target(moves[staged]).is_file():
+                shutil.copymode(_target(moves[staged]), staged)
+                _target(moves[staged]).unlink()
+        for staged in sorted(moves, key=summaries.__contains__):
+            _move(staged, _target(moves[staged]))
+        undo.pop_all()
+
+
+def _move(staged: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_dir():
+        target.rmdir()
+    elif target.exists():
+        shutil.copymode(target, staged)
+    staged.replace(target)
+    if note_of(staged).exists():
+        note_of(staged).replace(note_of(target))
+    _sync_folder(target.parent)
+
+
+def _kept(target: Path, staged: Path) -> Path | None:
+    """The earlier file, beside the staged one, until all are in place."""
+    if not target.is_file():
+        return None
+    kept = staged.with_name(f".earlier-{staged.name}")
+    try:
+        kept.hardlink_to(target)
+    except OSError:  # Some file systems have no links.
+        shutil.copy2(target, kept)
+    return kept
+
+
+def _put_back(kept: Path | None, target: Path) -> None:
+    if kept is not None:
+        os.replace(kept, target)
+    elif target.is_file():
+        target.unlink()
 
 
 def _seal(staged: Path) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 import polars as pl
 
 MARK = "evenhand"
-NOTE = "evenhand.rule"
 
 _ATTRIBUTE = f"user.{MARK}"
 _START = 1 << 16
@@ -51,13 +50,13 @@ def is_note(path: Path) -> bool:
     return path.name.startswith(".") and path.suffix == f".{MARK}"
 
 
-def note_in(path: str | os.PathLike[str]) -> str | None:
+def note_in(path: str | os.PathLike[str], name: str) -> str | None:
     """What `write_table` was given to keep in this Parquet file."""
     if os.path.isfile(path := os.path.expanduser(path)):  # A pipe can be read only once.
         with suppress(pl.exceptions.PolarsError, OSError), open(path, "rb") as file:
             if file.read(4) == b"PAR1":
                 file.seek(0)
-                return pl.read_parquet_metadata(file).get(NOTE)
+                return pl.read_parquet_metadata(file).get(name)
     return None
 
 

@@ -1,6 +1,7 @@
 """Sets of (user, item) pairs, held as CSR matrices with sorted, distinct columns."""
 
 from copy import copy
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,11 @@ def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Arra
     if len(users) and min(users.min(), items.min()) < 0:
         known = (users >= 0) & (items >= 0)
         users, items, values = users[known], items[known], None if values is None else values[known]
+    if shape[0] == 1 and (values is None or len(set(items.tolist())) == len(items)):
+        distinct, first = np.unique(items.astype(np.int32), return_index=True)
+        return _one_row(
+            distinct, np.ones(len(first), np.float32) if values is None else values[first].astype(np.float32), shape[1]
+        )
     if values is not None:
         places = users.astype(np.int32, copy=False), items.astype(np.int32, copy=False)
         matrix = csr_array((np.ones(len(users), np.float32), places), shape=shape)
@@ -69,6 +75,30 @@ def are_among(pairs: pl.DataFrame, others: pl.DataFrame) -> Mask:
     users, items = (Ids.of(pairs[side]) for side in ("user", "item"))
     own, theirs = (pair_keys(users.codes(table["user"]), items.codes(table["item"])) for table in (pairs, others))
     return np.isin(own, theirs)
+
+
+def self_pairs(users: Ids, items: Ids) -> csr_array:
+    """Each user with the item that has their id."""
+    return pair_matrix(np.arange(len(users)), items.codes(users.labels), (len(users), len(items)))
+
+
+def some_rows(pairs: csr_array, rows: Array) -> csr_array:
+    """`pairs[rows]`, which for one row takes SciPy longer than ranking it does."""
+    if len(rows) != 1:
+        return pairs[rows]
+    own = slice(*pairs.indptr[rows[0] : rows[0] + 2])
+    return _one_row(pairs.indices[own], pairs.data[own], pairs.shape[1])
+
+
+def _one_row(items: Array, values: Array, n_items: int) -> csr_array:
+    row = copy(_empty_row(n_items))
+    row.indices, row.data, row.indptr = items, values, np.array((0, len(items)), items.dtype)
+    return row
+
+
+@cache
+def _empty_row(n_items: int) -> csr_array:
+    return no_pairs((1, n_items))
 
 
 def no_pairs(shape: tuple[int, int]) -> csr_array:

@@ -38,8 +38,17 @@ class File:
     events: Mapping[str, float] | str | None = None
     """The weight of each kind of event, such as `view=1,cart=3,purchase=5`."""
     min_rating: float | None = None
+    user_to_user: bool | None = None
     columns: Sequence[str] | str | None = None
-    """Names for the columns of a file without a header: a sequence, or one text with commas."""
+    """Names for the columns of a file without a header: a sequence, or one text with commas. Several such texts
+    serve files of several widths."""
+
+    @property
+    def column_names(self) -> list[list[str]]:
+        """For each layout in `columns`."""
+        given = [self.columns] if isinstance(self.columns, str) else list(self.columns or ())
+        layouts = [text.split(",") for text in given] if any("," in text for text in given) else [given]
+        return [[name.strip() for name in layout] for layout in layouts if layout]
 
 
 class ArrowTable(Protocol):
@@ -49,6 +58,8 @@ class ArrowTable(Protocol):
 
 
 Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyFrame", ArrowTable]
+GroupColumns: TypeAlias = str | Sequence[str] | None
+"""A column of a table of users or items. Several give the groups of each, and their intersections."""
 Side: TypeAlias = Literal["user", "item"]
 
 

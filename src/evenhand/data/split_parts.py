@@ -86,7 +86,7 @@ class Split:
         check_folder(folder, files)
         with atomic_folder(folder) as staged:
             for name, table in files.items():
-                write_table(table, staged / name, self.rule.to_json())
+                write_table(table, staged / name, self.rule.notes)
 
     @cached_property
     def log(self) -> Log:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -41,12 +41,15 @@ class Table:
         found = self.wanted.candidates(self.columns, role)
         option = self.wanted.option(role)
         if len(found) > 1:
-            raise InputError(f"{self.name}: {listed(found)} could each be the {role}. {self._how_to_name(role)}")
+            raise self.either(role, found)
         unmet = option is not None and option.casefold() != NO_COLUMN and not named(self.columns, option)
         if unmet and not are_ours(self.columns) and (found or role not in self.wanted.roles):
             instead = f"{found[0]!r} is read as the {role}" if found else f"it is read without a {role}"
             self.warn(f"there is no column {option!r} (--{role}-column), so {instead}.")
         return found[0] if found else None
+
+    def either(self, role: str, columns: Sequence[str]) -> InputError:
+        return InputError(f"{self.name}: {listed(columns)} could each be the {role}. {self._how_to_name(role)}")
 
     def choose(self, *needed: str, optional: Sequence[str] = ()) -> dict[str, str]:
         """The column for each role, refusing a table that lacks a needed one."""
@@ -63,9 +66,18 @@ class Table:
         return chosen
 
     def load(self, chosen: Choice, *, may_be_empty: bool = False) -> pl.DataFrame:
+        rivals = {
+            f"{role}\x1f{rival}": rival
+            for role, column in chosen.items()
+            for rival in self.wanted.rivals(self.columns, role, column)
+        }
         with reading(self.name):
-            frame, self._left_out = self.fetch(chosen)
+            frame, self._left_out = self.fetch({**chosen, **rivals})
         self._chosen = chosen
+        for name, rival in rivals.items():
+            role = name.partition("\x1f")[0]
+            if not _agree(frame[role], frame.drop_in_place(name)):
+                raise self.either(role, [chosen[role], rival])
         check_limit("rows", len(frame), self.name)
         if frame.is_empty() and not may_be_empty:
             raise InputError(f"{self.name}: there are no rows of data.")
@@ -78,6 +90,10 @@ class Table:
         in_file = np.delete(np.arange(len(frame) + len(self._left_out)), np.asarray(self._left_out, np.int64))
         self._left_out = np.union1d(self._left_out, in_file[rows.to_numpy()]).astype(np.int64)
         return frame.filter(~rows)
+
+    def unnested(self) -> "Table":
+        """For messages about its rows once each item of a cell has its own."""
+        return replace(self, name=f"{self.name}, with a row for each item", first_row=1, _left_out=())
 
     def source_name(self, loaded: str) -> str:
         """What the file calls a loaded column."""
@@ -109,6 +125,14 @@ class Table:
             return f"Name one column {role!r}."
         headerless = "" if self.typed else ", or all columns with --columns if the file has no header"
         return f"Name it with --{role}-column{headerless}."
+
+
+def _agree(ids: pl.Series, others: pl.Series) -> bool:
+    """Whether a second column says nothing else: it is empty, nested, or the same ids."""
+    if ids.dtype.is_nested() or others.dtype.is_nested():
+        return True
+    first, second = (side.cast(pl.String).str.strip_chars().str.strip_suffix(".0") for side in (ids, others))
+    return bool((first == second).all())
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Read users' tables into clean frames with our column names. A frame that is already clean is not copied."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from evenhand.data.columns import key, listed, named
 from evenhand.data.factors import read_factors
 from evenhand.data.formats import open_table
 from evenhand.data.id_cells import clean_ids, is_blank
+from evenhand.data.item_cells import is_padding, one_item_a_row, several_items
 from evenhand.data.repeats import without_repeats
 from evenhand.data.side_tables import read_side_table
 from evenhand.data.sources import Source, as_file
@@ -38,7 +39,8 @@ def read_pairs(source: Source, what: str = "the pairs") -> pl.DataFrame:
     frame = table.load(table.choose("user", "item"), may_be_empty=True)
     if (blank := is_blank(frame["user"], typed=table.typed)).any():
         table.warn(f"passed over {blank.sum():,} rows without a user.")
-    return pl.DataFrame(_pairs(table.without(frame, blank), table))
+    frame, table = one_item_a_row(table.without(frame, blank), table)
+    return pl.DataFrame(_pairs(frame, table))
 
 
 def read_ratings(source: Source, what: str) -> pl.DataFrame:
@@ -48,17 +50,20 @@ def read_ratings(source: Source, what: str) -> pl.DataFrame:
     return pl.DataFrame([*_pairs(frame, table), cells.finite(frame["rating"], table, pl.Float32)])
 
 
-def read_lists(source: Source, what: str = "the lists") -> pl.DataFrame:
-    """`user, item` with a `rank` from 1, a finite `score`, or both."""
+def read_lists(source: Source, what: str = "the lists", real_items: Sequence[pl.Series] = ()) -> pl.DataFrame:
+    """`user, item` with a `rank` from 1, a finite `score`, or both. Item −1 is padding unless `real_items` have it."""
     table = open_table(source, what, "user", "item")
-    if not table.wanted.candidates(table.columns, "item") and table.find("recommendations"):
-        return _unnested(table, table.load(table.choose("user", "recommendations")), "recommendations")
-    chosen = table.choose("user", "item", optional=("rank", "score"))
+    if not table.wanted.candidates(table.columns, "item") and (column := table.find("recommendations")):
+        chosen = table.choose("user") | {"item": column}
+    else:
+        chosen = table.choose("user", "item", optional=("rank", "score"))
     if "rank" in chosen and key(chosen.get("score", "")) in ("rating", "relevance"):
         del chosen["score"]  # Beside a rank, this is more likely the truth joined on, with gaps, than a score.
     frame = table.load(chosen)
-    if frame["item"].dtype.is_nested():
-        return _unnested(table, frame, "item")
+    has_order = any(not column.dtype.is_nested() for column in frame.get_columns()[2:])
+    if (items := several_items(frame["item"], frame["user"], are_lists=not has_order)) is not None:
+        frame, table = _unnested(table, frame["user"], items)
+    frame = _without_padding(frame, table, real_items)
     order = [column for column in frame.get_columns()[2:] if column.null_count() < len(column)]
     if not order:
         raise InputError(
@@ -69,22 +74,20 @@ def read_lists(source: Source, what: str = "the lists") -> pl.DataFrame:
     return pl.DataFrame([*_pairs(frame, table), *checked])
 
 
-def read_scores(source: Source, what: str = "the scores") -> pl.DataFrame:
-    """`user, item, score`, with one finite score for each pair."""
+def read_scores(source: Source, what: str = "the scores", real_items: Sequence[pl.Series] = ()) -> pl.DataFrame:
+    """`user, item, score`, with one finite score for each pair. Padding is left out as in `read_lists`."""
     table = open_table(source, what, "user", "item", "score")
-    frame = table.load(table.choose("user", "item", "score"))
+    frame = _without_padding(table.load(table.choose("user", "item", "score")), table, real_items)
     frame = pl.DataFrame([*_pairs(frame, table), cells.finite(frame["score"], table, pl.Float32)])
     return without_repeats(frame, ["user", "item"], table, "Keep one score for each pair.")
 
 
 def read_ids(source: Any, side: str, what: str | None = None) -> pl.Series:
     """The distinct ids, in their first order, of a table's `side` column or of a plain list, Series or array."""
-    if type(source) is list and len(source) == 1 and type(one := source[0]) in (int, str) and one != "":
-        return _series(source, side, "")  # One request of a service, which needs none of the checks below.
     what = what or f"the {side}s"
     is_table = as_file(source) or isinstance(source, Mapping | pl.LazyFrame) or hasattr(source, "columns")
     if not is_table and isinstance(source, Iterable):
-        source = _series(source, side, what).to_frame()
+        source = id_series(source, side, what).to_frame()
     table = open_table(source, what, side)
     ids = clean_ids(table.load(table.choose(side), may_be_empty=True).to_series(), table)
     return ids if len(ids) < 2 else ids.unique(maintain_order=True)
@@ -112,7 +115,8 @@ def _pairs(frame: pl.DataFrame, table: Table) -> list[pl.Series]:
     return [clean_ids(frame.get_column(side), table) for side in ("user", "item")]
 
 
-def _series(ids: Any, side: str, what: str) -> pl.Series:
+def id_series(ids: Any, side: str, what: str) -> pl.Series:
+    """A plain list or array of ids, not yet checked."""
     if isinstance(ids, pl.Series):
         return ids.alias(side)
     if isinstance(ids, np.ndarray) and ids.dtype != object:
@@ -141,14 +145,20 @@ def _ranks(values: pl.Series, table: Table) -> pl.Series:
     return values
 
 
-def _unnested(table: Table, frame: pl.DataFrame, column: str) -> pl.DataFrame:
+def _unnested(table: Table, users: pl.Series, items: pl.Series) -> tuple[pl.DataFrame, Table]:
     """Lists given as one row for each user, with the items in order, as Spark's `recommendForAllUsers` writes them."""
-    if not isinstance(frame[column].dtype, pl.List | pl.Array):
-        raise InputError(f"{table.place(frame[column])}: give a list of items, or one row for each user and item.")
-    items = frame[column].arr.to_list() if frame[column].dtype == pl.Array else frame[column]
-    nested = pl.DataFrame({"user": clean_ids(frame["user"], table), "item": items}).filter(items.list.len() > 0)
+    nested = pl.DataFrame({"user": clean_ids(users, table), "item": items}).filter(items.list.len() > 0)
     rows = nested.with_columns(rank=pl.int_ranges(1, pl.col("item").list.len() + 1)).explode("item", "rank")
     if isinstance(entry := rows["item"].dtype, pl.Struct):
         names = [field.name for field in entry.fields]
         rows = rows.with_columns(item=pl.col("item").struct.field([*table.wanted.candidates(names, "item"), *names][0]))
-    return read_lists(rows, f"the unnested lists of {table.name}")
+    return rows.drop_nulls("item"), table.unnested()
+
+
+def _without_padding(frame: pl.DataFrame, table: Table, real_items: Sequence[pl.Series]) -> pl.DataFrame:
+    padded = is_padding(frame["item"])
+    if padded.any() and not any(is_padding(items).any() for items in real_items):
+        frame = table.without(frame, padded)
+    if frame.is_empty():
+        raise InputError(f"{table.name}: there are no items, only padding.")
+    return frame

@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -11,7 +11,7 @@ import polars as pl
 
 from evenhand.data.cells import SHEET_DIGITS
 from evenhand.data.id_cells import reads_back
-from evenhand.data.ownership import MARK, NOTE
+from evenhand.data.ownership import MARK
 from evenhand.errors import InputError
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
@@ -46,7 +46,7 @@ def table_format(name: str) -> str:
     return ".parquet"
 
 
-def writer(frame: pl.DataFrame, name: str, note: str | None = None) -> Callable[[Path], object]:
+def writer(frame: pl.DataFrame, name: str, notes: Mapping[str, str] | None = None) -> Callable[[Path], object]:
     """What writes the frame to a file with the suffix of `name`. Refuses a format that would change the frame."""
     compression: Final = "gzip" if name.lower().endswith(".gz") else "uncompressed"
     match table_format(name):
@@ -61,7 +61,7 @@ def writer(frame: pl.DataFrame, name: str, note: str | None = None) -> Callable[
             return partial(frame.write_ipc, compat_level=pl.CompatLevel.oldest())
         case ".xlsx":
             return partial(_write_sheet, _as_sheet(frame, name))
-    return partial(frame.write_parquet, metadata={MARK: "1"} | ({NOTE: note} if note else {}))
+    return partial(frame.write_parquet, metadata={MARK: "1", **(notes or {})})
 
 
 def _as_cells(frame: pl.DataFrame, name: str, *, formulas: bool) -> pl.DataFrame:

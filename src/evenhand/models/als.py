@@ -1,5 +1,6 @@
 """Weighted matrix factorisation for implicit feedback."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, ClassVar, Self
@@ -24,6 +25,8 @@ _FIRST_HALF_LIVES = 1 / 16, 1 / 4
 """Of the log's length. Where neither helps, nothing fades."""
 _LEAST_KEPT = 0.01
 """Of a pair's strength, however old it is: a user who returns after a year still has a taste."""
+_LEAST_SCORE = 0.005
+"""An interaction's target is 1."""
 _MOST_STEPS = 3
 _WORTHWHILE = 1.005
 """A step must gain this much: smaller gains are mostly noise."""
@@ -103,10 +106,17 @@ class ALS(Trainer):
         best, best_ndcg, history = self._guessed(latest), -1.0, list[dict[str, Any]]()
         best_scorers: list[FactorScorer] = []
 
-        def helps(**settings: Any) -> bool:
+        def helps(*, half_way: bool = False, **settings: Any) -> bool:
             nonlocal best, best_scorers, best_ndcg
             trial = best.with_settings(**settings)
             scorers = [trial._solve(data) for data, _ in folds]
+            if best_scorers and any(map(_has_collapsed, scorers)):
+                ((name, value),), before = settings.items(), best.model_dump()
+                if (
+                    not half_way and name != "factors" and before[name] is not None
+                ):  # The best may lie just short of it.
+                    helps(half_way=True, **{name: round(math.sqrt(value * before[name]), 6)})
+                return False
             ndcg = fmean(grader.ndcg(scorer) for grader, scorer in zip(graders, scorers, strict=True))
             history.append({**trial.model_dump(include=set(_STEPS)), "ndcg": ndcg})
             if better := ndcg > best_ndcg * _WORTHWHILE:
@@ -151,3 +161,9 @@ class ALS(Trainer):
     def _penalty(self) -> float:
         assert self.regularization is not None
         return self.regularization
+
+
+def _has_collapsed(scorer: FactorScorer) -> bool:
+    """Under too large a penalty the solution is zero. What is left after some passes can rank, but not be updated."""
+    users, items = (np.linalg.norm(side, axis=1).max() for side in scorer.vectors)
+    return bool(users * items < _LEAST_SCORE)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,12 +11,9 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.events import Events
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import no_pairs, pair_matrix
+from evenhand.data.pairs import no_pairs, self_pairs, some_rows, union
 from evenhand.ranking.dots import ItemIndex
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
-
-Pairs: TypeAlias = tuple[Codes, Codes]
-"""The user and the item of each pair."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,12 +29,15 @@ class Cohort(Dataset):
         """Users whom `whole` does not know, with their history or none."""
         nothing = no_pairs((len(users), len(whole.items))) if train is None or whole.rule.repeats else None
         train = nothing if train is None else train
-        return cls._of(whole, users, train, train if nothing is None else nothing)
+        blocked = nothing if whole.rule.repeats else train
+        if whole.rule.user_to_user:
+            blocked = union(blocked, self_pairs(users, whole.items))
+        return cls._of(whole, users, train, blocked)
 
     @classmethod
     def of_known(cls, whole: Dataset, codes: Codes) -> "Cohort":
-        train = whole.train[codes]
-        blocked = train if whole.blocked is whole.train else whole.blocked[codes]
+        train = some_rows(whole.train, codes)
+        blocked = train if whole.blocked is whole.train else some_rows(whole.blocked, codes)
         return cls._of(whole, Ids(whole.users.take(codes)), train, blocked)
 
     @classmethod
@@ -115,10 +114,3 @@ class SomeUsers(Scorer):
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
         return self.whole.pairs(self.users[users], items)
-
-
-def rows_of(users: Codes, pairs: Pairs, n_items: int) -> csr_array:
-    """A row for each of `users`, with those of the (user, item) pairs that are theirs."""
-    order = np.argsort(users)
-    rows = order[np.searchsorted(users, pairs[0], sorter=order) % len(users)]
-    return pair_matrix(np.where(users[rows] == pairs[0], rows, -1), pairs[1], (len(users), n_items))

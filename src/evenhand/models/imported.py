@@ -5,18 +5,21 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.event_rule import EventRule, RuleOptions
-from evenhand.data.factors import is_bare
+from evenhand.data.factors import Factors, is_bare
 from evenhand.data.growth import Growth
 from evenhand.data.ids import Ids
+from evenhand.data.logs import read_log
 from evenhand.data.pairs import code_pairs
-from evenhand.data.sources import Source
+from evenhand.data.sources import GroupColumns, Side, Source
 from evenhand.data.tables import read_factors, read_scores
 from evenhand.errors import InputError
+from evenhand.models.factor_fit import require_fit
 from evenhand.models.fold_in import fold_in_weights, folded_in
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
@@ -30,6 +33,10 @@ class Imported(Trainer):
     purpose: ClassVar[str] = "Factors or scores from another system."
     source: ClassVar[str] = "The caller"
 
+    biases: tuple[Side, ...] = Field(
+        (), description="The sides that came with a bias, for which the factors are wider."
+    )
+
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
         raise InputError("An imported model cannot be trained again here. Import its new factors or scores.")
 
@@ -40,7 +47,10 @@ class Imported(Trainer):
             return self.model(growth.after, TableScorer(growth.carry_pairs(model.scorer.scores)))
         scorer = super().extend(model, growth).scorer
         assert isinstance(scorer, FactorScorer)
-        for side, (ids, vectors) in growth.vectors.items():
+        for side, given in growth.vectors.items():
+            if (given.bias is not None) != (side in self.biases):
+                raise InputError(f"Give the later {side}s a bias if, and only if, the imported ones had one.")
+            ids, vectors = given.ids, given.widened(side) if self.biases else given.vectors
             factors = scorer.vectors[side == "item"]
             if vectors.shape[1] != factors.shape[1]:
                 raise InputError(
@@ -58,29 +68,34 @@ def import_model(
     scores: Source | None = None,
     users: Source | None = None,
     items: Source | None = None,
-    user_group: str | None = None,
-    item_group: str | None = None,
+    user_group: GroupColumns = None,
+    item_group: GroupColumns = None,
+    check_fit: bool = True,
     **rule: Unpack[RuleOptions],
 ) -> Model:
     """A model from both sides' factors, or from a table of scores, and the interactions that it was trained on.
 
     With factors, a user who has none is folded in from their history, and an item that has none scores 0. With
     scores, only the scored pairs are ever ranked. `rule` says what counts as a positive, and `repeats`; see
-    `EventRule`.
+    `EventRule`. A `bias` column is added to the score. With `check_fit`, factors that do not fit the training pairs,
+    as when their rows are in another order, are refused.
     """
     if (scores is None) == (user_factors is None) or (user_factors is None) != (item_factors is None):
         raise InputError("Give either both --user-factors and --item-factors, or --scores.")
+    log, biases = read_log(train, EventRule.of(train, **rule), "the training data"), tuple[Side, ...]()
     if scores is None:
-        (user_ids, user_vectors), (item_ids, item_vectors) = (
-            read_factors(user_factors, "user"),
-            read_factors(item_factors, "item"),
-        )
+        sides: dict[Side, Factors] = {
+            "user": read_factors(user_factors, "user"),
+            "item": read_factors(item_factors, "item"),
+        }
+        biases = tuple(side for side, given in sides.items() if given.bias is not None)
+        user_ids, item_ids = (given.ids for given in sides.values())
+        user_vectors, item_vectors = (given.widened(side) if biases else given.vectors for side, given in sides.items())
     else:
-        table = read_scores(scores)
+        table = read_scores(scores, real_items=[log.positives["item"]])
         user_ids, item_ids = table["user"], table["item"]
     data = Dataset.read(
-        train,
-        rule=EventRule.of(train, **rule),
+        log,
         users=users,
         items=items,
         user_group=user_group,
@@ -96,10 +111,12 @@ def import_model(
         if is_bare(item_factors, "item"):
             _check_numbering("item", data.items, data.item_counts, item_ids)
         scorer = FactorScorer(_placed(data.users, user_ids, user_vectors), _placed(data.items, item_ids, item_vectors))
+        if check_fit:
+            require_fit(scorer, data, *(np.asarray(side.any(axis=1)) for side in scorer.vectors))
         _fill_gaps(scorer, data, user_ids, item_ids)
     else:
         scorer = TableScorer(code_pairs(table, data.users, data.items, "score"))
-    return Model(data.anonymous(), scorer, Imported().recipe)
+    return Model(data.anonymous(), scorer, Imported(biases=biases).recipe)
 
 
 def _check_overlap(data: Dataset, user_ids: pl.Series, item_ids: pl.Series, what: str) -> None:

@@ -6,23 +6,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from evenhand import registry, storage
 from evenhand.arrays import Codes, Doubles
-from evenhand.data.dataset import Dataset, each
-from evenhand.data.pairs import pair_matrix, union
+from evenhand.data.dataset import Dataset
 from evenhand.data.sources import Source
 from evenhand.errors import InputError
 from evenhand.method import Recipe
-from evenhand.models.cohort import Cohort, Pairs, rows_of, scorer_of
 from evenhand.models.fold_in import fold_in_weights
-from evenhand.models.one_user import OneUser, user_ids
-from evenhand.ranking.engine import Policy, Ranked, Request, check_k, rank, top_k_of_one
-from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
+from evenhand.ranking.engine import Policy, Ranked, Request, check_k, rank
+from evenhand.ranking.scorers import Embeddings, Scorer
 
 Items: TypeAlias = Collection[int] | Collection[str]
 
@@ -52,6 +49,7 @@ class Search(NamedTuple):
     curve: tuple[Trial, ...] = ()
     metric: str = "ndcg"
     covers_light_users: bool = False
+    adapts: bool = True
 
 
 @storage.stored("repair")
@@ -71,10 +69,12 @@ class RepairRecord:
     """What the budget is a share of: `ndcg` or `hit_value`."""
     covers_light_users: bool = False
     """Whether the lighter half of the users was held to the budget by itself."""
+    adapts: bool = False
+    """Whether longer lists and other pools get prices of their own. Models of format 1 keep the lists that they had."""
 
     @property
     def search(self) -> Search:
-        return Search(self.max_loss, self.curve, self.metric, self.covers_light_users)
+        return Search(self.max_loss, self.curve, self.metric, self.covers_light_users, self.adapts)
 
     def __repr__(self) -> str:
         budget = "" if self.max_loss is None else f" for a budget of {self.max_loss:.1%}"
@@ -148,57 +148,26 @@ class Model:
             return self._other_way_with_repeats.recommend(
                 users, k, exclude=exclude, pool=pool, candidates=candidates, history=history
             )
-        one = self.one_user
-        left_out = one.as_pairs(users, exclude, "exclude", or_paths=True)
-        allowed = one.as_pairs(users, candidates, "candidates")
-        plain = pool is None and allowed is None and history is None and self.policy is None
-        if plain and isinstance(self.scorer, FactorScorer) and (user := one.code(users)) >= 0:
-            return one.table(user, *top_k_of_one(self.scorer, user, one.seen(user, left_out), k))
-        items = self.pool_codes(pool)
-        if history is not None:
-            lists: pl.DataFrame = self._desk.recommend(users, k, history, left_out, items, allowed)
-            return lists
-        data = self.data
-        ids = None if users is None else user_ids(users)
-        codes = np.arange(len(data.users), dtype=np.int32) if ids is None else data.users.codes(ids)
-        if ids is not None and (codes < 0).any():
-            return cast(pl.DataFrame, self._desk.with_fallback(ids, codes >= 0, k, left_out, items, allowed))
-        if len(codes) < len(data.users):
-            self.require_independent_lists()
-        excluded = [data.pair_codes(source, "the excluded pairs") for source in each(left_out)]
-        offered = None if allowed is None else data.pair_codes(allowed, "the candidates", warn=True)
-        return self.labelled(self.rank_with(k, codes, excluded, items, offered))
+        lists: pl.DataFrame = self._recommender.recommend(
+            users, k, exclude=exclude, pool=pool, candidates=candidates, history=history
+        )
+        return lists
 
-    def rerank(self, scores: Source, k: int = 10, *, exclude: Source | Sequence[Source] | None = None) -> pl.DataFrame:
+    def rerank(
+        self, scores: Source, k: int = 10, *, exclude: Source | Sequence[Source] | Items | None = None
+    ) -> pl.DataFrame:
         """Apply the repair to the `user, item, score` of the caller's own ranker, and give each user's top k.
 
-        The scores must be on the scale of those that the repair was fitted on.
+        Scores on another scale than the fit's keep their order, and are brought to it.
         """
         check_k(k)
-        lists: pl.DataFrame = self._desk.rerank(scores, k, exclude)
+        lists: pl.DataFrame = self._recommender.rerank(scores, k, exclude)
         return lists
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the factors with the repair folded in, and the table of scale and price for another ranker."""
         written: list[Path] = registry.resolve("evenhand.serving.export:export")(self, folder)
         return written
-
-    def rank_with(
-        self, k: int, users: Codes, excluded: Sequence[Pairs], pool: Codes | None, candidates: Pairs | None
-    ) -> Ranked:
-        """Lists in codes. For some of the users, the work is on their rows alone."""
-        data = self.data
-        if not len(users) or (not excluded and candidates is None):
-            return self.rank(Request(k, users, data.blocked, pool))
-        if len(users) == len(data.users):
-            seen = union(data.blocked, *(pair_matrix(*pairs, data.shape) for pairs in excluded))
-            offered = None if candidates is None else pair_matrix(*candidates, data.shape)
-            return self.rank(Request(k, users, seen, pool, offered))
-        cohort, n_items = Cohort.of_known(data, users), len(data.items)
-        seen = union(cohort.blocked, *(rows_of(users, pairs, n_items) for pairs in excluded))
-        request = Request.everyone(seen, k, pool, None if candidates is None else rows_of(users, candidates, n_items))
-        ranked = rank(scorer_of(self.scorer, users), self.policy, cohort, request)
-        return Ranked(users[ranked.users], ranked.items, ranked.scores)
 
     def pool_codes(self, pool: Any) -> Codes | None:
         if pool is None:
@@ -239,12 +208,8 @@ class Model:
         return fold_in_weights(users, self.data.train, items)
 
     @cached_property
-    def one_user(self) -> OneUser:
-        return OneUser(self.data)
-
-    @cached_property
-    def _desk(self) -> Any:
-        return registry.resolve("evenhand.serving.desk:Desk")(self)
+    def _recommender(self) -> Any:
+        return registry.resolve("evenhand.serving.recommender:Recommender")(self)
 
     @cached_property
     def _other_way_with_repeats(self) -> "Model":

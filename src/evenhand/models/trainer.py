@@ -13,7 +13,7 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.growth import Growth
 from evenhand.data.held_out import HeldOut
-from evenhand.data.sources import Source
+from evenhand.data.sources import GroupColumns, Source
 from evenhand.errors import InputError
 from evenhand.method import Method
 from evenhand.models.fold_in import average_for_blank, fold_in_weights, folded_in
@@ -32,8 +32,8 @@ class Trainer(Method):
         *,
         users: Source | None = None,
         items: Source | None = None,
-        user_group: str | None = None,
-        item_group: str | None = None,
+        user_group: GroupColumns = None,
+        item_group: GroupColumns = None,
         content: Sequence[str] | None = None,
         **rule: Unpack[RuleOptions],
     ) -> Model:

@@ -48,8 +48,7 @@ def _trend(model: Model) -> FactorScorer:
     """Recent counts in the unit of the model's own scores, since prices are in that unit."""
     data: Dataset = model.data
     counts = recent_counts(data, own_half_life(data))
-    sample = np.flatnonzero(data.user_counts).astype(np.int32)
-    sample = sample[:: 1 + len(sample) // _SAMPLE_USERS].copy()
+    sample = data.sample_of_users(_SAMPLE_USERS)
     heights = UserLevels.of(
         scorer_of(model.scorer, sample), data.blocked[sample], data.user_counts[sample], _DEPTH, None
     ).height

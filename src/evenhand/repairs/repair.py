@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from evenhand.arrays import Mask
 from evenhand.data.dataset import each
 from evenhand.data.held_out import HeldOut
-from evenhand.data.sources import Source
+from evenhand.data.sources import GroupColumns, Source
 from evenhand.errors import InputError
 from evenhand.method import Method
 from evenhand.models.model import Model, RepairRecord, Search, Trial
@@ -48,8 +48,8 @@ class Repair(Method):
         mdg_depth: int | None = None,
         users: Source | None = None,
         items: Source | None = None,
-        user_group: str | None = None,
-        item_group: str | None = None,
+        user_group: GroupColumns = None,
+        item_group: GroupColumns = None,
     ) -> Model:
         """Repair `model` for lists of `k`. `valid` is held-out data, on which the cost is measured.
 

@@ -1,9 +1,9 @@
 """What a repair is given, and what it gives back."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 from scipy.sparse import csr_array
 
@@ -105,6 +105,19 @@ class Adjustment:
 
         offset = self.offset and FactorScorer(self.offset.user_factors[users], self.offset.item_factors[items])
         return Adjustment(rows(self.item_scale, items), rows(self.price, items), rows(self.user_scale, users), offset)
+
+    def weakened(self, share: float) -> Self:
+        """That share of the way from the base scores, each user's scaled as here, to the adjusted ones."""
+        return replace(
+            self,
+            item_scale=None if self.item_scale is None else 1 + share * (self.item_scale - 1),
+            price=None if self.price is None else share * self.price,
+            offset=self.offset
+            and with_users(
+                FactorScorer(self.offset.user_factors[_NONE], share * self.offset.item_factors),
+                self.offset.user_factors,
+            ),
+        )
 
     def of_items(self, base: FactorScorer) -> FactorScorer:
         """The adjusted items' side alone."""

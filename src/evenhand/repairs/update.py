@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
+from evenhand.data.columns import is_usual
 from evenhand.data.dataset import each
 from evenhand.data.event_rule import RuleOptions
 from evenhand.data.growth import Growth
@@ -45,7 +46,8 @@ def update(
     if model.root.recipe.method == "import":
         for side, table in tables.items():
             if "factors" in table.columns and factors[side] is None:
-                factors[side], tables[side] = table, table.drop("factors")
+                learned = [name for name in table.columns if name == "factors" or is_usual(name, "bias")]
+                factors[side], tables[side] = table.select(side, *learned), table.drop(learned)
     elif user_factors is not None or item_factors is not None:
         raise InputError(f"Only an imported model takes factors; this one was trained by {model.root.recipe.method}.")
     growth = Growth.of(

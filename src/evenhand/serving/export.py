@@ -46,7 +46,13 @@ def export(model: Model, folder: str | os.PathLike[str]) -> list[Path]:
         )
     with atomic_folder(folder) as staged:
         for name, table in tables.items():
-            write_table(table, staged / name)
+            write_table(table, staged / name, None if model.repair is None else {"evenhand.k": str(model.repair.k)})
+    if model.repair is not None:
+        among = "" if model.repair.pool is None else f" among its pool of {len(model.repair.pool):,} items"
+        logging.getLogger("evenhand").warning(
+            f"This export is for lists of k={model.repair.k}{among}. Longer lists, or fewer items, lose more accuracy: "
+            "for those, repair with that --k or --pool."
+        )
     return [Path(folder, name) for name in tables]
 
 

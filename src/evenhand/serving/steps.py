@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
-from evenhand.data.pairs import row_codes
+from evenhand.data.pairs import row_codes, with_values
 from evenhand.errors import InputError
 from evenhand.models.cohort import with_users
 from evenhand.models.model import Model
@@ -64,7 +64,7 @@ class Step:
             values = adjustment.part(ALL, items).of(TableScorer(narrow)).pairs(rows, columns.astype(np.int32))
         else:
             raise self._only_for_known_users()
-        return csr_array((values, scores.indices, scores.indptr), shape=scores.shape)
+        return with_values(scores, values)
 
     def of_known(self, scores: Floats, users: Codes, items: Codes) -> Floats:
         """Repair the scores of these pairs of the model's own users and items."""

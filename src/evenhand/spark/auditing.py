@@ -56,7 +56,7 @@ def audit(
     event_rule = EventRule.of(train, **rule)
     history, rejected = tables.events(train, "the training data", event_rule)
     given = {
-        "lists": tables.lists(lists),
+        "lists": tables.without_padding(tables.lists(lists), history),
         "train": history.select("user", "item"),
         "rejected": rejected,
         "test": (tested := tables.events(test, "the test data", event_rule)[0]),
@@ -120,7 +120,9 @@ class _Plan:
         shard = replace(shard, keys=place.keys(shard.keys), groups=groups)
         listed, lists = rows.tables["lists"], np.full((len(users), self.grader.request.k), -1, np.int32)
         if len(listed):
-            matrix = list_matrix(read_lists(listed, "a shard of the lists"), users, items, lists.shape[1])
+            matrix = list_matrix(
+                read_lists(listed, "a shard of the lists", [listed["item"]]), users, items, lists.shape[1]
+            )
             lists[:, : matrix.shape[1]] = matrix
         buckets = buckets_of(shard.keys, self.grader.catalogue.folds)
         for bucket in np.unique(buckets).tolist():

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from pyspark import Broadcast
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, DataType, FloatType, IntegerType, LongType, StringType, StructType
 
 from evenhand.arrays import Floats
@@ -26,10 +27,11 @@ from evenhand.ranking.scorers import FactorScorer
 from evenhand.repairs.repair import Repair
 from evenhand.serving.basis import IndexBasis, user_moments
 from evenhand.serving.export import vector_column
+from evenhand.serving.other_requests import SAMPLE_USERS, OtherRequests, continued, weakened
 from evenhand.serving.steps import steps_of
 from evenhand.spark import tables
 from evenhand.spark.census import Census
-from evenhand.spark.fitting import Fitting, scored
+from evenhand.spark.fitting import Fitting, of_shard, sample_of, scored
 from evenhand.spark.items import Items
 from evenhand.spark.shards import Rows, map_rows, one_table, plain_errors, shards
 from evenhand.spark.tables import SparkSource
@@ -69,11 +71,25 @@ class SparkModel:
             asked = tables.user_ids(users)
             given = {name: _among(frame, asked) for name, frame in given.items()}
 
+        others, shares = OtherRequests.of(self.item_side), (1.0, 1.0)
+        if others is not None and not others.is_fitted(k, items):
+            with plain_errors():
+                sample = sample_of(self.by_user, self.n_users, SAMPLE_USERS, 0)
+                (shares,) = sample.map(lambda rows: _shares(of_shard(sent.value, rows), k, items)).collect()
+        depth = k if others is None else min(k, others.depth)
+
         def lists(rows: Rows) -> pl.DataFrame:
-            cohort, scorer = scored(sent.value, rows)
+            model = of_shard(sent.value, rows)
+            cohort, (first, later) = model.data, (weakened(model, share).scorer for share in shares)
             pairs = rows.pairs(cohort.users, cohort.items, "exclude", "candidates")
             seen = union(cohort.blocked, pairs["exclude"]) if "exclude" in pairs else cohort.blocked
-            return labelled(top_k(scorer, Request.everyone(seen, k, items, pairs.get("candidates"))), cohort)
+            request = Request.everyone(seen, depth, items, pairs.get("candidates"))
+            ranked = top_k(first, request)
+            if k > depth:
+                ranked = continued(
+                    ranked, k, seen, len(cohort.items), lambda n, seen: top_k(later, replace(request, k=n, seen=seen))
+                )
+            return labelled(ranked, cohort)
 
         columns = {"user": self._user_type, "item": self._item_type, "rank": IntegerType(), "score": FloatType()}
         return map_rows(given, lists, _schema(columns))
@@ -180,7 +196,12 @@ def import_model(
         by_user["rejected"] = rejected
     if user_group is not None:
         by_user["users"] = tables.user_labels(users, user_group)
-    item_ids, vectors = read_factors(tables.on_driver(item_factors, "the item factors"), "item")
+    item_ids, vectors, bias = read_factors(tables.on_driver(item_factors, "the item factors"), "item")
+    if bias is not None:
+        vectors = np.column_stack([vectors, bias])
+        by_user["factors"] = by_user["factors"].withColumn(
+            "factors", sql.array_append("factors", sql.lit(1).cast("float"))
+        )
     with plain_errors():
         census = Census.taken(shards(by_user, ordered=False))
     data = Items.counted(census, item_ids, items=items, item_group=item_group, user_group=user_group, rule=event_rule)
@@ -203,6 +224,12 @@ def _check_overlap(census: Census, with_factors: int, data: Items, item_ids: pl.
         _log.warning("No item of the factors is in the training data, so all of them count as new.")
     if len(item_ids) < len(data.items):
         _log.warning(f"{len(data.items) - len(item_ids):,} of {len(data.items):,} items have no factors; they score 0.")
+
+
+def _shares(sample: Model, k: int, pool: Any) -> tuple[float, float]:
+    others = OtherRequests.of(sample)
+    assert others is not None
+    return others.shares(k, pool)
 
 
 def _among(frame: DataFrame, users: DataFrame) -> DataFrame:

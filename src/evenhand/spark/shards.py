@@ -57,7 +57,7 @@ class Rows:
         table = self.tables["factors"]
         if table.is_empty():
             return table["user"], np.empty((0, 0), np.float32)
-        return read_factors(table, "user", "a shard of the user factors")
+        return read_factors(table, "user", "a shard of the user factors")[:2]
 
 
 def one_table(frames: Iterable[DataFrame]) -> DataFrame:

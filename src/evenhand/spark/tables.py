@@ -15,6 +15,7 @@ from pyspark.sql.types import ArrayType, IntegralType, NumericType, StringType, 
 from evenhand.data.columns import Wanted
 from evenhand.data.dataset import each
 from evenhand.data.event_rule import EventRule
+from evenhand.data.item_cells import PADDING
 from evenhand.data.logs import judged_columns, wanted_by
 from evenhand.data.sources import File, as_file
 from evenhand.data.table import Choice, Table
@@ -84,9 +85,17 @@ def lists(source: SparkSource) -> DataFrame:
     return _selected(frame, table, chosen)
 
 
+def without_padding(listed: DataFrame, real: DataFrame) -> DataFrame:
+    """Less the rows of item −1, unless the `real` pairs have such an item."""
+    padding = sql.col("item").cast("string") == str(PADDING)
+    return listed.filter(~padding | padding.isNull()) if real.filter(padding).isEmpty() else listed
+
+
 def user_factors(source: SparkSource) -> DataFrame:
     """`user, factors`; also from the `id, features` of Spark's ALS."""
     frame, table = _opened(source, "the user factors", "user")
+    if (bias := table.find("bias")) is not None:
+        raise InputError(f"Append {bias!r} to each user's factors, and a 1 to each item's: Spark takes no bias column.")
     frame = _selected(frame, table, table.choose("user", "factors"))
     kind = frame.schema["factors"].dataType
     if not isinstance(kind, ArrayType) or not isinstance(kind.elementType, NumericType):
@@ -156,6 +165,10 @@ def _opened(source: SparkSource, what: str, *roles: str) -> tuple[DataFrame, Tab
 
 
 def _selected(frame: DataFrame, table: Table, chosen: Choice) -> DataFrame:
+    for role, own in chosen.items():
+        for rival in table.wanted.rivals(table.columns, role, own):
+            if not frame.filter(column(own).cast("string") != column(rival).cast("string")).isEmpty():
+                raise table.either(role, [own, rival])
     frame = frame.select(*(column(old).alias(new) for new, old in chosen.items()))
     for field in frame.schema:
         if field.name in ("user", "item") and not isinstance(field.dataType, IntegralType | StringType):

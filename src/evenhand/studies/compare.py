@@ -12,8 +12,8 @@ from typing import Any, TypeAlias, TypeVar, Unpack
 from evenhand import registry
 from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.logs import read_log
-from evenhand.data.output import check_folder
-from evenhand.data.sources import Source, table_name, table_names
+from evenhand.data.output import check_folder, require_other_than
+from evenhand.data.sources import GroupColumns, Source, table_name, table_names
 from evenhand.data.split_parts import Split
 from evenhand.data.splits import By, split
 from evenhand.errors import InputError
@@ -54,8 +54,8 @@ def compare(
     test_from: str | date | None = None,
     k: int = 10,
     mdg_depth: int | None = None,
-    user_group: str | None = None,
-    item_group: str | None = None,
+    user_group: GroupColumns = None,
+    item_group: GroupColumns = None,
     content: Sequence[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     **rule: Unpack[RuleOptions],
@@ -71,6 +71,7 @@ def compare(
     grid = sorted({float(strength) for strength in strengths} - {0})
     if out is not None:
         check_folder(out, OUTPUTS)
+        require_other_than((Path(out, name) for name in OUTPUTS), (interactions, users, items))
         check_folder(Path(out, "progress"))
     starts = [named_model(model, 0) for model in _several(models)]
     methods = [_budgeted(repair, max_loss) for repair in _several(repairs)]

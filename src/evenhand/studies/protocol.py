@@ -14,10 +14,11 @@ from evenhand.auditing.audit import audit
 from evenhand.auditing.result import Audit
 from evenhand.data.dataset import Dataset
 from evenhand.data.event_rule import RuleOptions
+from evenhand.data.groups import as_one_name
 from evenhand.data.held_out import HeldOut
 from evenhand.data.ids import Ids
 from evenhand.data.logs import Log, LogSource
-from evenhand.data.sources import Source
+from evenhand.data.sources import GroupColumns, Source
 from evenhand.data.split_parts import PARTS, Split, split_folder
 from evenhand.data.splits import By, split
 from evenhand.data.tables import columns_meant, read_side_table
@@ -57,8 +58,8 @@ class Protocol:
         seed: int = 0,
         users: Source | None = None,
         items: Source | None = None,
-        user_group: str | None = None,
-        item_group: str | None = None,
+        user_group: GroupColumns = None,
+        item_group: GroupColumns = None,
         content: Sequence[str] | None = None,
         k: int = 10,
         mdg_depth: int | None = None,
@@ -78,7 +79,9 @@ class Protocol:
             raise InputError("The split has no test rows, so there is nothing to audit.")
         user_table = None if users is None else read_side_table(users, "user")
         item_table = None if items is None else read_side_table(items, "item")
-        return cls(parts, user_table, item_table, user_group, item_group, content, k, mdg_depth)
+        return cls(
+            parts, user_table, item_table, as_one_name(user_group), as_one_name(item_group), content, k, mdg_depth
+        )
 
     @cached_property
     def pool(self) -> pl.DataFrame | None:

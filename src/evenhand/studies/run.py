@@ -16,8 +16,8 @@ from evenhand.auditing.requirements import checked
 from evenhand.auditing.result import Audit, write_json
 from evenhand.data.event_rule import RuleOptions
 from evenhand.data.logs import LogSource
-from evenhand.data.output import atomic_folder, check_folder, write_table
-from evenhand.data.sources import Source, table_name, table_names
+from evenhand.data.output import atomic_folder, check_folder, require_other_than, write_table
+from evenhand.data.sources import GroupColumns, Source, table_name, table_names
 from evenhand.data.split_parts import EXTRAS, PARTS, Split
 from evenhand.data.splits import By
 from evenhand.models.als import ALS
@@ -127,8 +127,8 @@ def run(
     budget_on: BudgetMetric | None = None,
     k: int = 10,
     mdg_depth: int | None = None,
-    user_group: str | None = None,
-    item_group: str | None = None,
+    user_group: GroupColumns = None,
+    item_group: GroupColumns = None,
     content: Sequence[str] | None = None,
     require: str | Sequence[str] = (),
     seed: int = 0,
@@ -164,6 +164,7 @@ def run(
     """
     if out is not None:
         check_folder(out, OUTPUTS)
+        require_other_than((Path(out, name) for name in OUTPUTS), (interactions, users, items, model))
     require = checked(require, more=LOSSES)
     method, start = _repair(repair, max_loss, strength, seed), None if model is None else named_model(model, seed)
     method = method if budget_on is None else method.with_settings(budget_on=budget_on)

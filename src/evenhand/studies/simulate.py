@@ -12,7 +12,7 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.event_rule import EventRule
 from evenhand.data.logs import read_log
 from evenhand.data.output import check_folder
-from evenhand.data.sources import Source, table_name, table_names
+from evenhand.data.sources import GroupColumns, Source, table_name, table_names
 from evenhand.data.synthetic import Marketplace, marketplace
 from evenhand.errors import InputError
 from evenhand.models.trainer import Trainer
@@ -36,8 +36,8 @@ def simulate(
     strength: float | None = None,
     users: Source | None = None,
     items: Source | None = None,
-    user_group: str | None = None,
-    item_group: str | None = None,
+    user_group: GroupColumns = None,
+    item_group: GroupColumns = None,
     content: Sequence[str] | None = None,
     min_rating: float | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -92,7 +92,12 @@ def simulate(
             tuned[repr(trainer)] = main.trainer
             chosen.append({"policy": name, "seed": seed, "main": main.chosen, "shelf": shelf and shelf.chosen})
 
-    described = {"min_rating": min_rating, "user_group": user_group, "item_group": item_group, "content": data.content}
+    described = {
+        "min_rating": min_rating,
+        "user_group": data.user_group,
+        "item_group": data.item_group,
+        "content": data.content,
+    }
     result = Simulation(
         pl.DataFrame(rounds, schema_overrides=dict.fromkeys(TERMS, pl.Float64)),
         pl.concat(cohorts),

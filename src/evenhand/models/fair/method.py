@@ -1,6 +1,7 @@
 """FAiR: pre-trained embeddings pass through filters that learn to hide their groups from discriminators."""
 
 import logging
+from dataclasses import replace
 from typing import ClassVar, Self
 
 from scipy.sparse import csr_array
@@ -32,6 +33,8 @@ class FAiR(FAiRSettings, Trainer):
     export_needs: ClassVar[str] = "predictor=dot"
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
+        if self.user_to_user:
+            data = replace(data, rule=replace(data.rule, user_to_user=True))
         with torch_session(self):  # So that a missing PyTorch or device is reported before the pre-training.
             method, vectors = self.suited_to(data).pretrain(data, valid)
         return method.learn_filters(data, valid, vectors)

@@ -12,7 +12,7 @@ from evenhand.errors import InputError
 from evenhand.models.model import Model, RepairRecord
 from evenhand.repairs.balance.catalogue import RECENT_FORM, TARGET_STRENGTH, CatalogueSolver, Form
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
-from evenhand.repairs.balance.targets import Targets
+from evenhand.repairs.balance.targets import Targets, require_possible
 from evenhand.repairs.balance.tuning import tuned_form, worst_served
 from evenhand.repairs.budget import Validation
 from evenhand.repairs.repair import Repair
@@ -64,6 +64,7 @@ class Balance(Repair):
             raise InputError("Targets are shares of whole lists, and this pool holds only new items. Leave out --pool.")
         if self.max_loss is None and self.strength is None:
             return self.with_settings(strength=TARGET_STRENGTH).learn_validated(scene, validation)
+        require_possible(self._targets, scene)
         model = super().learn_validated(scene, validation)
         record, method = model.repair, model.recipe.build()
         assert record is not None

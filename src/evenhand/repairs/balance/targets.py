@@ -1,6 +1,6 @@
 """Targets in a business's words, as floors under the slots of sets of items, and the prices that hold them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,9 @@ from scipy.sparse import csc_array, eye_array, hstack
 
 from evenhand.arrays import Array, Doubles, Mask
 from evenhand.data.groups import most_popular
+from evenhand.data.pairs import with_values
 from evenhand.errors import InputError
+from evenhand.ranking.scorers import TableScorer
 from evenhand.repairs.scene import Scene
 
 _HIGHEST_PRICE = 20.0
@@ -38,6 +40,8 @@ class Floor:
     needs: Doubles
     describe: Callable[[Doubles], str] | None
     """The state of affairs, from each set's slots. None for a floor that only steers another."""
+    names: Sequence[str] = ()
+    """What to call each set."""
 
 
 class Floors:
@@ -82,13 +86,50 @@ class Floors:
         return "; ".join(floor.describe(slots @ floor.sets) for floor in self._floors if floor.describe)
 
 
+def require_possible(targets: Targets, scene: Scene) -> None:
+    """Refuse at once the floors that no prices could meet, for want of candidates or of slots."""
+    everything = csc_array(np.isin(np.arange(len(scene.data.items)), scene.request.items)[:, None].astype(np.float64))
+    total = float(_most_slots(scene, everything)[0])
+    for floor in (floor for floor in _floors(targets, scene, total) if floor.names):
+        most = _most_slots(scene, floor.sets)
+        if len(short := np.flatnonzero(most < floor.needs - 1e-6)):
+            worst = short[np.argmin((most / floor.needs)[short])]
+            has = (
+                f"has candidates for only {most[worst]:,.0f}"
+                if most[worst]
+                else "has no candidates: no user has an unseen item of it with a score"
+            )
+            others = f" So it is with {len(short) - 1:,} other groups." * (len(short) > 1)
+            needs = f"{floor.names[worst]} needs {np.ceil(floor.needs[worst]):,.0f} slots"
+            raise InputError(f"These targets cannot be met: {needs}, and {has}.{others}")
+        if (needed := floor.needs.sum()) > total * floor.sets.sum(axis=1).max() + 1e-6:
+            raise InputError(
+                f"These targets cannot be met: the groups need {needed:,.0f} slots, and all lists have {total:,.0f}."
+            )
+
+
+def _most_slots(scene: Scene, sets: csc_array) -> Doubles:
+    """For each set of items: its unseen, scored items for each user, at most k each, summed."""
+    seen, scorer, k = scene.request.seen, scene.model.scorer, scene.k
+    if isinstance(scorer, TableScorer):
+        scored = with_values(scorer.scores, np.ones(scorer.scores.nnz, np.float32))
+        return np.asarray(((scored - scored.multiply(seen)) @ sets).minimum(k).sum(axis=0), np.float64)
+    sizes, taken = sets.sum(axis=0), (seen @ sets).tocoo()
+    fewer = np.minimum(sizes, k)[taken.col] - np.minimum(sizes[taken.col] - taken.data, k)
+    return np.asarray(seen.shape[0] * np.minimum(sizes, k) - np.bincount(taken.col, fewer, len(sizes)), np.float64)
+
+
 def _floors(targets: Targets, scene: Scene, total: float) -> list[Floor]:
     data, floors = scene.data, []
     inside = np.isin(np.arange(len(data.items)), scene.request.items)
     if targets.max_head_share is not None:
         tail = inside & ~most_popular(data.item_counts, among=inside)
         need = np.array([(1 - targets.max_head_share) * total])
-        floors.append(Floor(_one_set(tail), need, lambda got: f"the head takes {1 - got[0] / total:.1%} of the slots"))
+        floors.append(
+            Floor(
+                _one_set(tail), need, lambda got: f"the head takes {1 - got[0] / total:.1%} of the slots", ["the tail"]
+            )
+        )
     if targets.min_new_share is not None:
         new = inside & (data.item_counts == 0)
         if not new.any() and scene.growth is None and not scene.refit:
@@ -97,13 +138,18 @@ def _floors(targets: Targets, scene: Scene, total: float) -> list[Floor]:
                 "Give the model the new ones, with --items when training or with `evenhand update`."
             )
         need = np.array([targets.min_new_share * total * new.any()])
-        floors.append(Floor(_one_set(new), need, lambda got: f"new items get {got[0] / total:.1%} of the slots"))
+        floors.append(
+            Floor(
+                _one_set(new), need, lambda got: f"new items get {got[0] / total:.1%} of the slots", ["the new items"]
+            )
+        )
         # An even share, less the margin that `step` adds back.
         each = (np.sqrt(max(need[0] / max(new.sum(), 1), 0.5) + 0.5625) - 0.75) ** 2
         floors.append(Floor(eye_array(len(new), format="csc")[:, new], np.full(new.sum(), each), None))
     if targets.min_group_share is not None or targets.min_group_slots is not None:
         members = csc_array(data.item_groups.members.multiply(inside[:, None]))
         sizes = members.sum(axis=0)
+        names = [f"the group {name!r}" for name, size in zip(data.item_groups.names, sizes, strict=True) if size]
         members, sizes = members[:, sizes > 0], sizes[sizes > 0]
         even = total * sizes / inside.sum()
         needs = np.maximum((targets.min_group_share or 0) * even, targets.min_group_slots or 0)
@@ -112,9 +158,10 @@ def _floors(targets: Targets, scene: Scene, total: float) -> list[Floor]:
             return (
                 f"{(got >= needs).sum():,} of {len(needs):,} item groups reach the floor, and the lowest get "
                 f"{got.min():,.0f} slots and {(got / even).min():.0%} of an even share"
+                f"; {names[np.argmin(got / needs)]} is furthest from it"
             )
 
-        floors += [Floor(members, needs, describe)] if len(needs) else []
+        floors += [Floor(members, needs, describe, names)] if len(needs) else []
     return floors
 
 

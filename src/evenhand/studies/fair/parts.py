@@ -14,6 +14,7 @@ from evenhand.studies.fair.runs import PAPER, Runs
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "FAiR": {},
+    "centring alone, no training": {"epochs": 1, "learning_rate": 1e-30},  # Too small a step to change a weight.
     "user side only": {"lambda_item": 0, "lambda_scale": 0},
     "item side only": {"lambda_user": 0},
     "explicit only": {"lambda_scale": 0},

@@ -1,0 +1,154 @@
+"""Keep a budget for longer lists and other pools than the repair was fitted for.
+
+Further down a list, and in a smaller pool, scores lie closer together, so the same prices cost more. There the prices
+are weakened until the lists give up no larger a share of the unrepaired model's score than the fitted ones do.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Codes
+from evenhand.data.pairs import pair_matrix, union
+from evenhand.models.cohort import scorer_of, with_users
+from evenhand.models.model import Model
+from evenhand.ranking.engine import Ranked, Request, top_k
+from evenhand.ranking.scorers import FactorScorer
+from evenhand.repairs.levels import UserLevels
+from evenhand.repairs.scene import Adjustment
+from evenhand.serving.steps import steps_of
+
+SAMPLE_USERS = 500
+_HALVINGS = 4
+
+
+def needs_other_prices(model: Model) -> bool:
+    """Whether it has a budget that is kept by scales and prices. Those for new items carry over by their own rule."""
+    record, steps = model.repair, steps_of(model)
+    if record is None or record.max_loss is None or not record.adapts or model.policy is not None:
+        return False
+    new_items = record.pool is not None and not model.data.item_counts[record.pool].any()
+    return bool(steps) and not new_items and all(step.adjustment is not None for step in steps)
+
+
+def weakened(model: Model, share: float) -> Model:
+    """With that share of each repair's effect on the items. The users' side stays, so none of it is copied."""
+    if model.repair is None or share == 1:
+        return model
+    base, state = weakened(model.repair.base, share), model.state
+    if model.scorer is model.repair.base.scorer:
+        scorer = base.scorer
+    else:
+        assert isinstance(state, Adjustment)
+        state = state.weakened(share)
+        if isinstance(base.scorer, FactorScorer) and isinstance(model.scorer, FactorScorer):
+            scorer = with_users(state.of_items(base.scorer), model.scorer.user_factors)
+        else:
+            scorer = state.of(base.scorer)
+    return replace(model, scorer=scorer, state=state, repair=replace(model.repair, base=base))
+
+
+def continued(
+    first: Ranked, k: int, excluded: csr_array | None, n_items: int, rank: Callable[[int, csr_array], Ranked]
+) -> Ranked:
+    """The lists made `k` long by `rank(places, pairs to leave out)`. Its scores are lowered so that all still fall."""
+    listed = pair_matrix(np.repeat(first.users, first.items.shape[1]), first.items.ravel(), (len(first.users), n_items))
+    rest = rank(k - first.items.shape[1], listed if excluded is None else union(listed, excluded))
+    last, following = first.scores[:, -1:], rest.scores[:, :1]
+    rise = np.subtract(following, last, out=np.zeros_like(last), where=np.isfinite(following) & np.isfinite(last))
+    scores = np.minimum(rest.scores - np.maximum(rise, 0), last)
+    return Ranked(first.users, np.hstack([first.items, rest.items]), np.hstack([first.scores, scores]))
+
+
+@dataclass(frozen=True, eq=False)
+class OtherRequests:
+    model: Model
+    k: int
+    depth: int
+    """The places that the fitted prices fill."""
+    pool: Codes | None
+
+    @classmethod
+    def of(cls, model: Model) -> "OtherRequests | None":
+        if not needs_other_prices(model) or model.repair is None:
+            return None
+        return cls(model, model.repair.k, max(model.repair.k, model.repair.mdg_depth), model.repair.pool)
+
+    def is_fitted(self, k: int, pool: Codes | None) -> bool:
+        return k <= self.depth and self._is_own(pool)
+
+    def shares(self, k: int, pool: Codes | None) -> tuple[float, float]:
+        """Of the prices: for the first `depth` places, and for those after."""
+        key = None if pool is None else pool.astype(np.int32).tobytes()
+        first = 1.0 if self._is_own(pool) else self._remembered(key, self.k, None)
+        return first, first if k <= self.depth else self._remembered(key, k, first)
+
+    def _is_own(self, pool: Codes | None) -> bool:
+        everything = len(self.model.data.items)
+        if pool is None or self.pool is None:
+            return all(one is None or len(one) == everything for one in (pool, self.pool))
+        return np.array_equal(pool, self.pool)
+
+    @cached_property
+    def _remembered(self) -> Any:
+        return lru_cache(64)(self._share)
+
+    def _share(self, key: bytes | None, k: int, first: float | None) -> float:
+        """The largest that costs no more than the fit: of the whole list, or of what follows the `first` share's."""
+        request = replace(self._request, k=k, pool=None if key is None else np.frombuffer(key, np.int32).copy())
+        cost, top = self._cost(request), None if first is None else self._lists(first, replace(request, k=self.depth))
+
+        def is_within(share: float) -> bool:
+            if top is None:
+                return cost(self._lists(share, request)) <= self._fitted_cost
+            lists = continued(
+                top,
+                k,
+                request.seen,
+                request.seen.shape[1],
+                lambda n, seen: self._lists(share, replace(request, k=n, seen=seen)),
+            )
+            return cost(lists) <= self._fitted_cost
+
+        within, beyond = 0.0, 1.0 if first is None else first
+        if is_within(beyond):
+            return beyond
+        for _ in range(_HALVINGS):
+            middle = (within + beyond) / 2
+            within, beyond = (middle, beyond) if is_within(middle) else (within, middle)
+        return within
+
+    def _cost(self, request: Request) -> Callable[[Ranked], float]:
+        """The mean share of a user's discounted scores, above an ordinary item's, that some lists give up."""
+        base = scorer_of(self.model.root.scorer, self._users)
+        best = top_k(base, request)
+        centre = UserLevels.of(base, request.seen, self._users, request.k, request.pool, best).centre
+
+        def worth(lists: Ranked) -> Any:
+            rows, places = np.nonzero(lists.items >= 0)
+            above = base.pairs(rows.astype(np.int32), lists.items[rows, places]) - centre[rows]
+            return np.bincount(rows, above / np.log2(2 + places), len(centre))
+
+        whole = worth(best)
+        return lambda lists: (
+            float(1 - (worth(lists)[whole > 0] / whole[whole > 0]).mean()) if (whole > 0).any() else 0.0
+        )
+
+    def _lists(self, share: float, request: Request) -> Ranked:
+        return top_k(scorer_of(weakened(self.model, share).scorer, self._users), request)
+
+    @cached_property
+    def _fitted_cost(self) -> float:
+        return self._cost(self._request)(self._lists(1, self._request))
+
+    @cached_property
+    def _users(self) -> Codes:
+        return self.model.data.sample_of_users(SAMPLE_USERS)
+
+    @cached_property
+    def _request(self) -> Request:
+        return Request.everyone(self.model.data.blocked[self._users], self.k, self.pool)
