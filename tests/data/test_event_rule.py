@@ -34,7 +34,7 @@ def read(rule=None, **columns):
         ({"min_rating": 3.3}, {"rating": [3.3, 3.2, None]}, ([0], [1])),
         ({"min_rating": 4}, {"rating": [None, 2], "event": ["view", "view"]}, ([0], [1])),
         ({}, {"Quantity": [2, -1, 0]}, ([0, 2], [1])),
-        ({}, {"qty": ["1,5", "-2 kg", "(3)", "-0"]}, ([0, 3], [1, 2])),
+        ({}, {"qty": ["1,5", "-2 kg", "(3)", "-0", "2-"]}, ([0, 3], [1, 2, 4])),
         ({}, {"event_type": ["View", "Add to cart", "impression", "RETURN", "dislike"]}, ([0, 1], [3, 4])),
         ({"events": "purchase=5"}, {"event": ["view", "purchase", "return"]}, ([1], [2])),
         ({"events": {1: 1, 2: 0, -1: -1}, "event_column": "code"}, {"code": [1, 2, -1]}, ([0], [2])),
@@ -137,7 +137,7 @@ def test_events_keep_their_details_through_a_file_and_count_once_in_an_update(tm
     eh.Popular().fit(log[:3], events="view=1,buy=5", repeats=True).save(tmp_path / "model")
     for later in (log, log[3:]):
         data = eh.update(eh.load(tmp_path / "model"), interactions=later).data
-        assert sorted(data.events.to_rows(data.users, data.items).drop("user").rows()) == [
+        assert sorted(pl.DataFrame({"item": data.items.take(data.events.items), **data.events.details}).rows()) == [
             (5, days[0], 1, "view"),
             (5, days[1], 5, "buy"),
             (5, days[1], 5, "buy"),

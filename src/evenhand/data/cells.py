@@ -66,9 +66,9 @@ def numbers(values: pl.Series, table: Table, advice: str = "") -> pl.Series:
 
 
 def is_negative(values: pl.Series) -> pl.Series:
-    """Of numbers, or of text in any spelling: `-2`, `−1,5 kg`, or `(2)` as accountants write it."""
+    """Of numbers, or of text in any spelling: `-2`, `−1,5 kg`, or `(2)` and `2-` as accountants write it."""
     if values.dtype in (pl.String, pl.Categorical, pl.Enum):
-        return values.cast(pl.String).str.contains(r"^\s*[-−(]\s*[0.,]*[1-9]").fill_null(False)
+        return values.cast(pl.String).str.contains(r"^\s*[-−(]\s*[0.,]*[1-9]|[1-9][\d.,]*-\s*$").fill_null(False)
     return (values < 0).fill_null(False) if values.dtype.is_numeric() else pl.repeat(False, len(values), eager=True)
 
 

@@ -9,7 +9,6 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, Mask
-from evenhand.data.ids import Ids
 from evenhand.data.pairs import pair_keys, pair_matrix
 from evenhand.data.times import TIME
 from evenhand.storage import stored
@@ -42,20 +41,19 @@ class Events:
         return events
 
     @classmethod
-    def of_rows(cls, rows: pl.DataFrame, users: Ids, items: Ids, *, repeats: bool) -> Self:
-        """From a log's positives, all of whose ids are known."""
-        codes, shape = (users.codes(rows["user"]), items.codes(rows["item"])), (len(users), len(items))
+    def of_rows(cls, users: Codes, items: Codes, rows: pl.DataFrame, shape: tuple[int, int], *, repeats: bool) -> Self:
+        """From each row's codes, and the details that `rows` has."""
         details = rows.select(name for name in _DETAILS if name in rows.columns)
         if not details.width and not repeats:  # A second row of a pair then says nothing more.
-            return cls.of_pairs(pair_matrix(*codes, shape))
-        order = np.argsort(pair_keys(*codes), kind="stable")
+            return cls.of_pairs(pair_matrix(users, items, shape))
+        order = np.argsort(pair_keys(users, items), kind="stable")
 
         def column(name: str, dtype: type[np.generic]) -> Array | None:
             return details[name].to_physical().to_numpy()[order].astype(dtype) if name in details.columns else None
 
         return cls(
-            np.cumsum(np.r_[0, np.bincount(codes[0], minlength=shape[0])], dtype=np.int32),
-            codes[1][order],
+            np.cumsum(np.r_[0, np.bincount(users, minlength=shape[0])], dtype=np.int32),
+            items[order],
             shape[1],
             column("timestamp", np.int64),
             column("weight", np.float32),
@@ -63,12 +61,12 @@ class Events:
             details["counted_as"].gather(order) if "counted_as" in details.columns else None,
         )
 
-    def to_rows(self, users: Ids, items: Ids) -> pl.DataFrame:
-        """The table that `of_rows` takes."""
+    @property
+    def details(self) -> dict[str, Array | pl.Series]:
+        """The columns that `of_rows` took."""
         times = None if self.times is None else pl.Series(self.times).cast(TIME)
-        details = zip(_DETAILS, (times, self.weights, self.ratings, self.kinds), strict=True)
-        given = {name: values for name, values in details if values is not None}
-        return pl.DataFrame({"user": users.take(self.users), "item": items.take(self.items), **given})
+        columns = zip(_DETAILS, (times, self.weights, self.ratings, self.kinds), strict=True)
+        return {name: values for name, values in columns if values is not None}
 
     def only(self, kept: Mask) -> Self:
         indptr = np.cumsum(np.r_[False, kept], dtype=np.int32)[self.indptr]

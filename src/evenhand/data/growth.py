@@ -37,8 +37,8 @@ class Growth:
         vectors: dict[Side, Factors] | None = None,
     ) -> Self:
         """From tables that are already read. A side table's rows replace what was known, column by column."""
-        vectors, rows = vectors or {}, before.events.to_rows(before.users, before.items)
-        log = log or Log(rows.clear(), None, before.rule)
+        nothing = pl.DataFrame({"user": before.users.labels.clear(), "item": before.items.labels.clear()})
+        vectors, log, events = vectors or {}, log or Log(nothing, None, before.rule), before.events
         rejected = rejections_of(before.rejected, log.rejected)
 
         def ids(side: Side, known: Ids, table: pl.DataFrame | None) -> Ids:
@@ -48,12 +48,18 @@ class Growth:
             )
 
         user_ids, item_ids = ids("user", before.users, users), ids("item", before.items, items)
-        rows = _with_later(rows, log.positives, user_ids, item_ids)
+        moved = user_ids.codes(before.users.labels)[events.users], item_ids.codes(before.items.labels)[events.items]
+        added = user_ids.codes(log.positives["user"]), item_ids.codes(log.positives["item"])
+        known = pl.DataFrame({"pair": pair_keys(*moved), **events.details})
+        rows = _with_later(known, log.positives.with_columns(pair=pair_keys(*added)))
+        keys, shape = rows["pair"].to_numpy(), (len(user_ids), len(item_ids))
         after = replace(
             before,
             users=user_ids,
             items=item_ids,
-            events=Events.of_rows(rows, user_ids, item_ids, repeats=log.rule.repeats),
+            events=Events.of_rows(
+                (keys >> 32).astype(np.int32), keys.astype(np.int32), rows, shape, repeats=log.rule.repeats
+            ),
             rejected=rejected,
             rule=log.rule,
             user_table=_merged(before.user_table, before.users, users, user_ids),
@@ -89,18 +95,17 @@ class Growth:
         return np.asarray(self.carry(side, before) < after)
 
 
-def _with_later(known: pl.DataFrame, later: pl.DataFrame, users: Ids, items: Ids) -> pl.DataFrame:
+def _with_later(known: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
     """Both tables' events, in the columns of `known`. An event that is in both counts once, as `later` has it."""
     if later.is_empty():
         return known
     identity = [name for name in ("timestamp", "counted_as") if name in known.columns and name in later.columns]
-
-    def keyed(rows: pl.DataFrame) -> pl.DataFrame:
-        codes = users.codes(rows["user"]), items.codes(rows["item"])
-        rows = rows.with_columns(user=users.take(codes[0]), item=items.take(codes[1]), pair=pair_keys(*codes))
-        return rows.with_columns(copy=pl.int_range(pl.len()).over("pair", *identity))
-
-    old, new, keys = keyed(known), keyed(later), ["pair", "copy", *identity]
+    touched = known["pair"].is_in(later["pair"].implode())
+    old, new = (
+        rows.with_columns(copy=pl.int_range(pl.len()).over("pair", *identity))
+        for rows in (known.filter(touched), later)
+    )
+    keys = ["pair", "copy", *identity]
     missing = [name for name in known.columns if name not in later.columns]
     if missing:
         new = new.join(old, on=keys, how="anti", maintain_order="left")
@@ -111,7 +116,9 @@ def _with_later(known: pl.DataFrame, later: pl.DataFrame, users: Ids, items: Ids
     if "timestamp" in missing and len(new):
         logging.getLogger("evenhand").warning("The later rows have no times, so they get the model's latest one.")
     new = new.with_columns(pl.lit(known.select(usual[name]).to_series()).first().alias(name) for name in missing)
-    return pl.concat([rows.select(known.columns) for rows in (old, new)], how="vertical_relaxed")
+    return pl.concat(
+        [rows.select(known.columns) for rows in (known.filter(~touched), old, new)], how="vertical_relaxed"
+    )
 
 
 def _merged(known: pl.DataFrame | None, old: Ids, given: pl.DataFrame | None, ids: Ids) -> pl.DataFrame | None:

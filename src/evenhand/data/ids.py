@@ -70,6 +70,10 @@ class Ids:
         """The code of each value, or −1 for one that is not among the ids."""
         if not len(self) or not len(values):
             return np.full(len(values), -1, np.int32)
+        if len(self) == 1 and len(values) <= _FEW:  # The one user of a request.
+            text = str(self.labels[0])
+            own = (text, int(text)) if _INTEGER.fullmatch(text) else (text,)
+            return np.array([0 if value in own else -1 for value in values.to_list()], np.int32)
         if self._table is None or values.dtype not in _LOOKED_UP_AS_THEY_ARE or values.has_nulls():
             if len(values) <= _FEW or is_forked():
                 return np.array([self.code(value) for value in values.to_list()], np.int32)
@@ -160,5 +164,8 @@ def _look_up(values: Array, table: Codes, lowest: int) -> Codes:
         places = np.minimum(np.subtract(values[rows], lowest, dtype=np.int64).view(np.uint64), len(table) - 1)
         table.take(places.view(np.int64), out=codes[rows], mode="clip")
 
-    in_parallel(look_up, spans(len(values), _AT_ONCE), "Matching ids")
+    if len(values) <= _AT_ONCE:
+        look_up(slice(None))
+    else:
+        in_parallel(look_up, spans(len(values), _AT_ONCE), "Matching ids")
     return codes

@@ -17,11 +17,10 @@ def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Arra
     if len(users) and min(users.min(), items.min()) < 0:
         known = (users >= 0) & (items >= 0)
         users, items, values = users[known], items[known], None if values is None else values[known]
-    if shape[0] == 1 and (values is None or len(set(items.tolist())) == len(items)):
-        distinct, first = np.unique(items.astype(np.int32), return_index=True)
-        return _one_row(
-            distinct, np.ones(len(first), np.float32) if values is None else values[first].astype(np.float32), shape[1]
-        )
+    if shape[0] == 1 and len(set(items.tolist())) == len(items):  # One user's request, for which SciPy is slow.
+        order = items.argsort()
+        amounts = np.ones(len(items), np.float32) if values is None else values[order].astype(np.float32)
+        return one_row(items[order].astype(np.int32), amounts, shape[1])
     if values is not None:
         places = users.astype(np.int32, copy=False), items.astype(np.int32, copy=False)
         matrix = csr_array((np.ones(len(users), np.float32), places), shape=shape)
@@ -87,10 +86,11 @@ def some_rows(pairs: csr_array, rows: Array) -> csr_array:
     if len(rows) != 1:
         return pairs[rows]
     own = slice(*pairs.indptr[rows[0] : rows[0] + 2])
-    return _one_row(pairs.indices[own], pairs.data[own], pairs.shape[1])
+    return one_row(pairs.indices[own], pairs.data[own], pairs.shape[1])
 
 
-def _one_row(items: Array, values: Array, n_items: int) -> csr_array:
+def one_row(items: Array, values: Array, n_items: int) -> csr_array:
+    """Of sorted, distinct items."""
     row = copy(_empty_row(n_items))
     row.indices, row.data, row.indptr = items, values, np.array((0, len(items)), items.dtype)
     return row

@@ -82,14 +82,12 @@ def check_k(k: int) -> None:
 def top_k(scorer: Scorer, request: Request) -> Ranked:
     """Each user's best unseen items: at most k, ties to the lower code, whatever else is in the batch."""
     users = request.users
-    if (
-        len(users) == 1
-        and request.pool is None
-        and request.candidates is None
-        and isinstance(scorer, FactorScorer | TableScorer)
-    ):
-        return _of_one(scorer, request)
     width = max(1, min(request.k, scorer.shape[1] if request.pool is None else len(request.pool)))
+    if len(users) == 1 and request.pool is None and request.candidates is None and isinstance(scorer, FactorScorer):
+        seen = request.seen.indices[slice(*request.seen.indptr[users[0] : users[0] + 2])]
+        items, scores = top_k_of_one(scorer, int(users[0]), seen, width)
+        if len(items) == width:
+            return Ranked(users, items[None], scores[None])
     if len(users) > _BLOCK_USERS:
         check_memory(8 * len(users) * width, f"ranking {width:,} items for {len(users):,} users")
     ranked = Ranked(users, np.empty((len(users), width), np.int32), np.empty((len(users), width), np.float32))
@@ -118,33 +116,31 @@ def top_k(scorer: Scorer, request: Request) -> Ranked:
     return ranked
 
 
-def top_k_of_one(scorer: FactorScorer | TableScorer, user: int, seen: Array, k: int) -> tuple[Codes, Floats]:
-    """One user's list, given their sorted `seen` items, without the set-up that costs as much as their scan."""
-    items, scores = _filled_for_one(scorer, user, seen, k)
-    length = items.shape[1] if items[0, -1] >= 0 else np.count_nonzero(items >= 0)
-    return items[0, :length], scores[0, :length]
+def top_k_of_one(scorer: FactorScorer, user: int, seen: Array, k: int) -> tuple[Codes, Floats]:
+    """`top_k` for one user and their sorted `seen` items, without the set-up that costs as much as their scan."""
+    heap, bounds = _heap_of_one(min(k, len(scorer.item_factors)), seen)
+    _scan()(scorer.user_factors[user : user + 1], scorer.item_factors, _FIRST, *scorer.index, bounds, seen, heap)
+    return _list_of_one(heap)
 
 
-def _of_one(scorer: FactorScorer | TableScorer, request: Request) -> Ranked:
-    user, seen = int(request.users[0]), request.seen
-    return Ranked(
-        request.users,
-        *_filled_for_one(scorer, user, seen.indices[seen.indptr[user] : seen.indptr[user + 1]], request.k),
-    )
+def best_of_one(items: Codes, scores: Floats, seen: Array, k: int) -> tuple[Codes, Floats]:
+    """`top_k_of_one` among distinct items whose scores are known."""
+    heap, bounds = _heap_of_one(min(k, len(items)), seen)
+    _offer_pairs(_FIRST, np.zeros(len(items), np.int32), items, _checked(scores), bounds, seen, heap)
+    return _list_of_one(heap)
 
 
-def _filled_for_one(scorer: FactorScorer | TableScorer, user: int, seen: Array, k: int) -> tuple[Codes, Floats]:
-    heap, bounds = np.empty((1, max(1, min(k, scorer.shape[1]))), np.int64), np.array((0, len(seen)), seen.dtype)
+def _heap_of_one(width: int, seen: Array) -> tuple[Array, Array]:
+    heap = np.empty((1, width), np.int64)
     heap.fill(EMPTY)
-    if isinstance(scorer, FactorScorer):
-        _scan()(scorer.user_factors[user : user + 1], scorer.item_factors, _FIRST, *scorer.index, bounds, seen, heap)
-    elif len(scored := scorer.scores.indices[own := slice(*scorer.scores.indptr[user : user + 2])]):
-        _offer_pairs(
-            _FIRST, np.zeros(len(scored), np.int32), scored, _checked(scorer.scores.data[own]), bounds, seen, heap
-        )
+    return heap, np.array((0, len(seen)), seen.dtype)
+
+
+def _list_of_one(heap: Array) -> tuple[Codes, Floats]:
     items, scores = np.empty(heap.shape, np.int32), np.empty(heap.shape, np.float32)
     drain(heap, items, scores)
-    return items, scores
+    length = heap.shape[1] if items[0, -1] >= 0 else np.count_nonzero(items >= 0)
+    return items[0, :length], scores[0, :length]
 
 
 @cache

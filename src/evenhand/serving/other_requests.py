@@ -24,6 +24,8 @@ from evenhand.serving.steps import steps_of
 
 SAMPLE_USERS = 500
 _HALVINGS = 4
+_CAUTION = 1 / 3
+"""No validation data stands behind these lists, so the further prices must fall, the less they may cost."""
 
 
 def needs_other_prices(model: Model) -> bool:
@@ -103,8 +105,9 @@ class OtherRequests:
         cost, top = self._cost(request), None if first is None else self._lists(first, replace(request, k=self.depth))
 
         def is_within(share: float) -> bool:
+            allowed: float = self._fitted_cost * share**_CAUTION
             if top is None:
-                return cost(self._lists(share, request)) <= self._fitted_cost
+                return cost(self._lists(share, request)) <= allowed
             lists = continued(
                 top,
                 k,
@@ -112,7 +115,7 @@ class OtherRequests:
                 request.seen.shape[1],
                 lambda n, seen: self._lists(share, replace(request, k=n, seen=seen)),
             )
-            return cost(lists) <= self._fitted_cost
+            return cost(lists) <= allowed
 
         within, beyond = 0.0, 1.0 if first is None else first
         if is_within(beyond):

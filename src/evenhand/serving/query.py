@@ -18,7 +18,7 @@ from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.ids import Ids
 from evenhand.data.logs import read_more
-from evenhand.data.pairs import pair_keys, pair_matrix, union
+from evenhand.data.pairs import pair_matrix, union
 from evenhand.data.sources import as_file
 from evenhand.data.tables import id_series, read_ids, read_pairs, read_scores
 from evenhand.errors import InputError
@@ -92,6 +92,8 @@ class Query:
         if asked is None:
             return cls(k, data.users, np.arange(len(data.users), dtype=np.int32))
         codes, dtype = data.users.codes(asked), data.users.labels.dtype
+        if asked.dtype == dtype:
+            return cls(k, Ids(asked), codes)
         if (codes >= 0).all():  # Ids come back in the model's own type.
             asked = data.users.take(codes)
         elif (
@@ -122,7 +124,7 @@ def _is_list_of_ids(given: Any) -> bool:
 def _is_clean(column: pl.Series) -> bool:
     if column.has_nulls():
         return False
-    return column.dtype.is_integer() or (column.dtype == pl.String and not (column == "").any())
+    return column.dtype.is_integer() or (column.dtype == pl.String and "" not in column.to_list())
 
 
 def _distinct(ids: pl.Series) -> pl.Series:
@@ -162,11 +164,14 @@ def _clean(source: Any, *, scored: bool = False) -> _Pairs | None:
         return None
     if not scored:
         return _Pairs(users, items)
-    scores = np.asarray(given[2])
-    keys = pair_keys(*(Ids(_distinct(ids)).codes(ids) for ids in (users, items)))
+    scores = given[2].to_numpy() if isinstance(given[2], pl.Series) else np.asarray(given[2])
     if scores.dtype.kind not in "fiu" or not (np.abs(scores) < np.finfo(np.float32).max).all():
         return None
-    return _Pairs(users, items, scores) if len(np.unique(keys)) == len(keys) else None
+    return (
+        _Pairs(users, items, scores)
+        if len(set(zip(users.to_list(), items.to_list(), strict=True))) == len(items)
+        else None
+    )
 
 
 def _pairs(data: Dataset, asked: pl.Series | None, given: Any, option: str) -> _Pairs:

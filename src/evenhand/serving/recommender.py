@@ -12,17 +12,18 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Codes, Floats, Mask
 from evenhand.data.dataset import Dataset
 from evenhand.data.ids import Ids
-from evenhand.data.pairs import union
+from evenhand.data.pairs import row_codes, union, with_values
 from evenhand.errors import InputError
 from evenhand.models.cohort import Cohort, scorer_of, with_users
 from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
-from evenhand.ranking.engine import Ranked, Request, rank, top_k_of_one
+from evenhand.ranking.engine import Ranked, Request, rank
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer, TableScorer
 from evenhand.repairs.fallback import Fallback
 from evenhand.serving.other_requests import OtherRequests, continued, weakened
 from evenhand.serving.query import Query
 from evenhand.serving.score_scale import ScoreScale
+from evenhand.serving.short_cuts import ShortCuts
 from evenhand.serving.steps import Step, steps_of
 
 _log = logging.getLogger("evenhand")
@@ -35,13 +36,14 @@ class Recommender:
     model: Model
 
     def recommend(self, users: Any, k: int, *, exclude: Any, pool: Any, candidates: Any, history: Any) -> pl.DataFrame:
-        if (
-            pool is None
-            and candidates is None
-            and history is None
-            and (lists := self._plainly(users, k, exclude)) is not None
-        ):
-            return lists
+        if pool is None and candidates is None:
+            lists = (
+                self._short_cuts.for_known_user(users, k, exclude)
+                if history is None
+                else self._short_cuts.for_visitor(users, k, exclude, history)
+            )
+            if lists is not None:
+                return lists
         query = Query.read(
             self.model.data, users, k, exclude=exclude, pool=pool, candidates=candidates, history=history
         )
@@ -50,26 +52,9 @@ class Recommender:
         return self._answer(query)
 
     def rerank(self, scores: Any, k: int, exclude: Any) -> pl.DataFrame:
+        if exclude is None and (lists := self._short_cuts.reranked(scores, k)) is not None:
+            return lists
         return self._answer(Query.of_scores(self.model.data, scores, k, exclude))
-
-    def _plainly(self, users: Any, k: int, exclude: Any) -> pl.DataFrame | None:
-        """The commonest request, for one known user, in the fewest calls: they take longer than the scan does."""
-        model, data = self.model, self.model.data
-        one = users[0] if type(users) is list and len(users) == 1 else users
-        if type(one) not in (int, str) or model.policy is not None or not isinstance(model.scorer, FactorScorer):
-            return None
-        if (user := data.users.code(one)) < 0 or (
-            self._other_requests is not None and not self._other_requests.is_fitted(k, None)
-        ):
-            return None
-        seen = data.blocked.indices[data.blocked.indptr[user] : data.blocked.indptr[user + 1]]
-        if exclude is not None:
-            if type(exclude) is not list or -1 in (more := [data.items.code(item) for item in exclude]):
-                return None
-            seen = np.union1d(seen, np.array(more, seen.dtype))
-        items, scores = top_k_of_one(model.scorer, user, seen, k)
-        columns = [self._labels[1][pl.Series(items.view(np.uint32))], _ranks(len(items)), pl.Series("score", scores)]
-        return self._labels[0].new_from_index(user, len(items)).to_frame().hstack(columns, in_place=True)
 
     def _answer(self, query: Query) -> pl.DataFrame:
         data, others = self.model.data, self._other_requests
@@ -96,7 +81,9 @@ class Recommender:
         filled = ranked.items >= 0
         rows, places = np.nonzero(filled)
         columns = [
-            query.users.take(rows).alias("user"),
+            (query.users.labels.new_from_index(0, len(rows)) if len(cold) == 1 else query.users.take(rows)).alias(
+                "user"
+            ),
             data.items.take(ranked.items[filled]).alias("item"),
             pl.Series("rank", (places + 1).astype(np.int32)),
             pl.Series("score", ranked.scores[filled]),
@@ -164,7 +151,8 @@ class Recommender:
     def _rescored(self, query: Query, rows: Array, codes: Codes | None, cohort: Cohort) -> Scorer:
         scores = _rows(query.candidates, rows)
         if self._steps or self.model.policy is not None:
-            scores = self._score_scale.fitted(scores, codes)
+            owners = None if codes is None else codes[row_codes(scores)]
+            scores = with_values(scores, self._score_scale.fitted(scores.indptr, scores.data, owners, scores.indices))
         for step in self._steps:
             scores = step.rescored(scores, codes, cohort)
         return TableScorer(scores)
@@ -201,8 +189,8 @@ class Recommender:
         return OtherRequests.of(self.model)
 
     @cached_property
-    def _labels(self) -> tuple[pl.Series, pl.Series]:
-        return self.model.data.users.labels.alias("user"), self.model.data.items.labels.alias("item")
+    def _short_cuts(self) -> ShortCuts:
+        return ShortCuts(self.model, self._other_requests, self._steps, self._score_scale, self._from_history)
 
     @cached_property
     def _steps(self) -> list[Step]:
@@ -239,8 +227,3 @@ def _rows(pairs: csr_array | None, rows: Array) -> Any:
 
 def _some(users: Ids, rows: Array) -> Ids:
     return users if len(users) == 1 else Ids(users.take(rows))
-
-
-@lru_cache(maxsize=16)
-def _ranks(length: int) -> pl.Series:
-    return pl.Series("rank", np.arange(1, length + 1, dtype=np.int32))

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
-from evenhand.data.pairs import row_codes, with_values
 from evenhand.models.cohort import scorer_of
 from evenhand.models.model import Model
 from evenhand.ranking.engine import Request, top_k
@@ -25,19 +23,17 @@ class ScoreScale:
 
     base: Model
 
-    def fitted(self, scores: csr_array, users: Codes | None) -> csr_array:
-        """`users` are the rows' codes, or None for visitors, who are compared with a sample of the known users."""
-        own = np.full(scores.nnz, -np.inf, np.float32)
-        if users is not None:
-            own = self.base.scorer.pairs(users[row_codes(scores)], scores.indices)
-        values = scores.data.astype(np.float32)
-        if changed := _to_scale(scores.indptr, values, own, self._best_scores):
+    def fitted(self, indptr: Array, scores: Floats, users: Codes | None, items: Codes) -> Floats:
+        """Each user's pairs end where `indptr` says. Without codes they are visitors, and compared with a sample."""
+        own = np.full(len(items), -np.inf, np.float32) if users is None else self.base.scorer.pairs(users, items)
+        values = scores.astype(np.float32)
+        if changed := _to_scale(indptr, values, own, self._best_scores):
             logging.getLogger("evenhand").log(
-                logging.WARNING if scores.shape[0] > 1 else logging.INFO,
+                logging.WARNING if len(indptr) > 2 else logging.INFO,
                 f"The scores of {changed:,} users are on another scale than the repair was fitted on. Their order is "
                 "kept, with the fitted model's values.",
             )
-        return with_values(scores, values)
+        return values
 
     @cached_property
     def _best_scores(self) -> Floats:

@@ -119,7 +119,8 @@ def test_user_to_user_data_has_one_vector_for_each_person():
     (people,) = Inputs.of(method, data, np.ones((3, 2), np.float32), -np.ones((3, 2), np.float32)).populations
     assert np.sign(people.vectors).tolist() == [[1, 1, 0, 0], [1, 1, -1, -1], [1, 1, -1, -1], [0, 0, -1, -1]]
     assert people.members.toarray().tolist() == [[0, 1, 0, 0], [1, 0, 1, 1]]
-    assert len(method.with_settings(als_regularization=0.1).fit(pairs).recommend(k=1)) == 3
+    lists = method.with_settings(als_regularization=0.1).fit(pairs).recommend(k=2)
+    assert set(lists.select("user", "item").rows()) == {(1, 3), (1, 4), (3, 4)}
     with pytest.raises(eh.InputError, match="user-to-user"):
         method.fit(pairs.with_columns(pl.col("item") + 10))
 
