@@ -2,7 +2,7 @@
 
 python -m benchmarks.balance JOB
 
-Jobs: catalogue | new-items | budget [SPLITS] | new-item-budget [SPLITS] | sellers | speed | scale
+Jobs: catalogue | new-items | other-requests | budget [SPLITS] | new-item-budget [SPLITS] | sellers | speed | scale
 """
 
 import logging
@@ -17,8 +17,6 @@ from evenhand.repairs.scene import Scene
 from evenhand.studies.protocol import Protocol
 
 BUDGET = 0.03
-GEN_NDCG = {"heater": 0.5206, "dropoutnet": 0.5175, "deepmusic": 0.5024}
-"""As published."""
 
 
 def curve(fitted, scene, strengths):
@@ -59,17 +57,14 @@ def new_items():
     folder, rows = DATA / "ml1m-cold", []
     parts = eh.Split.read(folder)
     deep, shallow = Protocol(parts, k=30, mdg_depth=100), Protocol(parts, k=30, mdg_depth=30)
-    for name, least_ndcg in GEN_NDCG.items():
+    for name in ("heater", "dropoutnet", "deepmusic"):
         factors = {f"{side}_factors": folder / name / f"{side}_factors.parquet" for side in ("user", "item")}
         base = eh.import_model(train=parts.train, **factors)
         fitted = eh.Balance().fit(base, parts.valid, pool=deep.pool, k=30, mdg_depth=100)
         models = {"base": base, f"default budget ({fitted.repair.strength:.2f})": fitted}
-        within = [
-            (strength, model)
-            for strength, model in curve(fitted, deep.scene(base), np.arange(0.35, 0.61, 0.025))
-            if deep.audit(deep.lists(model), references=False)["ndcg"] >= least_ndcg
-        ]
-        models |= {f"at Gen's NDCG ({strength:.2f})": model for strength, model in within[-1:]}
+        gen = eh.Gen().fit(base, parts.valid, pool=deep.pool, k=30, mdg_depth=100).repair.curve[-1]
+        like_gen = eh.Balance(max_loss=gen.bound).fit(base, parts.valid, pool=deep.pool, k=30, mdg_depth=100)
+        models[f"within Gen's cost ({like_gen.repair.strength:.2f})"] = like_gen
         for label, model in models.items():
             at_100, at_30 = (protocol.audit(deep.lists(model), references=False) for protocol in (deep, shallow))
             values = at_100["ndcg"], at_100["mdg_min10"], at_100["mdg_min20"], at_30["mdg_min20"]
@@ -77,10 +72,37 @@ def new_items():
     print_table(["Base", "Strength", "NDCG@30", "MDG-min10%", "MDG-min20%", "MDG-min20% at depth 30"], rows)
 
 
+def other_requests(*names):
+    rows = []
+    for name in names or ("ml-100k", "ml-1m", "amazon-grocery"):
+        parts, base = yardstick(name)
+        fair, items = eh.Balance().fit(base, parts.valid), base.data.items.labels
+
+        def loss_and_gini(k, pool=None, parts=parts, models=(base, fair)):
+            before, after = (
+                eh.audit(
+                    model.recommend(k=k, exclude=parts.valid, pool=pool),
+                    train=parts.train,
+                    test=parts.test,
+                    k=k,
+                    pool=pool,
+                    intervals=False,
+                    references=False,
+                )
+                for model in models
+            )
+            return 1 - after["ndcg"] / before["ndcg"], before["gini"], after["gini"]
+
+        pools = np.mean([loss_and_gini(10, items.sample(fraction=0.1, seed=seed)) for seed in range(10, 20)], axis=0)
+        figures = loss_and_gini(50), loss_and_gini(100), pools
+        rows.append([name, *(f"{loss:+.1%}, {before:.3f} to {after:.3f}" for loss, before, after in figures)])
+    print_table(["Loss, Gini", "k = 50", "k = 100", "A tenth of the items, mean of ten pools"], rows)
+
+
 def budget(splits="20", *names):
     rows = []
     for name in names or ("ml-100k", "ml-1m", "amazon-grocery"):
-        log = pl.concat(list(vars(eh.Split.read(DATA / "yardstick" / name)).values()))
+        log = eh.Split.read(DATA / "yardstick" / name).log.positives
         runs, als = [], eh.ALS()
         for seed in range(1, 1 + int(splits)):
             protocol = Protocol(eh.split(log, "random", seed=seed))
@@ -185,7 +207,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     jobs = {
         job.__name__.replace("_", "-"): job
-        for job in (catalogue, new_items, budget, new_item_budget, sellers, speed, scale)
+        for job in (catalogue, new_items, other_requests, budget, new_item_budget, sellers, speed, scale)
     }
     if sys.argv[1:2] and sys.argv[1] in jobs:
         jobs[sys.argv[1]](*sys.argv[2:])

@@ -24,8 +24,6 @@ from evenhand.serving.steps import steps_of
 
 SAMPLE_USERS = 500
 _HALVINGS = 4
-_CAUTION = 1 / 3
-"""No validation data stands behind these lists, so the further prices must fall, the less they may cost."""
 
 
 def needs_other_prices(model: Model) -> bool:
@@ -100,12 +98,13 @@ class OtherRequests:
         return lru_cache(64)(self._share)
 
     def _share(self, key: bytes | None, k: int, first: float | None) -> float:
-        """The largest that costs no more than the fit: of the whole list, or of what follows the `first` share's."""
+        """The largest that costs no more than that share of the fit's cost: of the whole list, or of what follows the `first` share's."""
         request = replace(self._request, k=k, pool=None if key is None else np.frombuffer(key, np.int32).copy())
         cost, top = self._cost(request), None if first is None else self._lists(first, replace(request, k=self.depth))
 
         def is_within(share: float) -> bool:
-            allowed: float = self._fitted_cost * share**_CAUTION
+            # No validation data stands behind these lists, so the further prices must fall, the less they may cost.
+            allowed = self._fitted_cost * share
             if top is None:
                 return cost(self._lists(share, request)) <= allowed
             lists = continued(

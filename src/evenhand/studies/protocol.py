@@ -54,7 +54,7 @@ class Protocol:
         *,
         by: By | None = None,
         test_from: str | date | None = None,
-        rule: RuleOptions,
+        rule: RuleOptions | None = None,
         seed: int = 0,
         users: Source | None = None,
         items: Source | None = None,
@@ -70,11 +70,11 @@ class Protocol:
         check_k(mdg_depth)
         if not is_split(interactions):
             assert not isinstance(interactions, Split)
-            parts = split(interactions, by, test_from=test_from, seed=seed, **rule)
+            parts = split(interactions, by, test_from=test_from, seed=seed, **rule or {})
         elif test_from is not None:
             raise InputError("--test-from applies when a log is split. Give it to `evenhand split`.")
         else:
-            parts = Split.of(interactions, **rule)
+            parts = Split.of(interactions, **rule or {})
         if parts.test.is_empty():
             raise InputError("The split has no test rows, so there is nothing to audit.")
         user_table = None if users is None else read_side_table(users, "user")
