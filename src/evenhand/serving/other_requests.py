@@ -98,23 +98,23 @@ class OtherRequests:
         return lru_cache(64)(self._share)
 
     def _share(self, key: bytes | None, k: int, first: float | None) -> float:
-        """The largest that costs no more than that share of the fit's cost: of the whole list, or of what follows the `first` share's."""
+        """For the whole list, or for what follows the places of the `first` share."""
         request = replace(self._request, k=k, pool=None if key is None else np.frombuffer(key, np.int32).copy())
         cost, top = self._cost(request), None if first is None else self._lists(first, replace(request, k=self.depth))
 
-        def is_within(share: float) -> bool:
-            # No validation data stands behind these lists, so the further prices must fall, the less they may cost.
-            allowed = self._fitted_cost * share
+        def cost_at(share: float) -> float:
+            def following(places: int, seen: csr_array) -> Ranked:
+                return self._lists(share, replace(request, k=places, seen=seen))
+
             if top is None:
-                return cost(self._lists(share, request)) <= allowed
-            lists = continued(
-                top,
-                k,
-                request.seen,
-                request.seen.shape[1],
-                lambda n, seen: self._lists(share, replace(request, k=n, seen=seen)),
-            )
-            return cost(lists) <= allowed
+                return cost(following(k, request.seen))
+            return cost(continued(top, k, request.seen, request.seen.shape[1], following))
+
+        spent = 0.0 if top is None else cost_at(0)
+
+        def is_within(share: float) -> bool:
+            """No validation data stands behind these lists, so the further prices must fall, the less they may cost."""
+            return cost_at(share) - spent <= share * (self._fitted_cost - spent)
 
         within, beyond = 0.0, 1.0 if first is None else first
         if is_within(beyond):
