@@ -13,7 +13,7 @@ import polars as pl
 
 import evenhand as eh
 from benchmarks.harness import DATA, print_table
-from evenhand.data.logs import Log, read_log
+from evenhand.io.readers.logs import Log, read_log
 
 BUDGET, NEXT = 0.03, 0.05
 CUT_OFFS = np.linspace(0.5, 0.95, 10)

@@ -13,36 +13,36 @@ import polars as pl
 
 import evenhand as eh
 from benchmarks.harness import DATA, implicit_top_k, peak_gb, print_table, side_by_side, timed, yardstick
-from evenhand.repairs.scene import Scene
-from evenhand.studies.protocol import Protocol
+from evenhand.experiments.setup import EvaluationSetup
+from evenhand.repairs.context import RepairContext
 
 BUDGET = 0.03
 
 
-def curve(fitted, scene, strengths):
+def curve(fitted, context, strengths):
     """The model at each strength, with the settings that `fitted` chose on validation data."""
     method = fitted.recipe.build()
-    dial = method.dial(scene)
-    return ((strength, method.apply(scene, strength, outcome=dial(strength))) for strength in strengths)
+    prepare = method.prepare(context)
+    return ((strength, method.apply(context, strength, result=prepare(strength))) for strength in strengths)
 
 
 def catalogue(*names):
     rows = []
     for name in names or ("ml-100k", "ml-1m", "amazon-grocery", "gowalla"):
         parts, base = yardstick(name)
-        protocol, fitted = Protocol(parts), eh.Balance().fit(base, parts.valid)
+        protocol, fitted = EvaluationSetup(parts), eh.Balance().fit(base, parts.valid)
         light = pl.DataFrame(
             {"user": base.data.users.labels, "light": base.data.user_counts <= np.median(base.data.user_counts)}
         )
 
         def measured(model, protocol=protocol, light=light):
             lists = protocol.lists(model)
-            halves = Protocol(protocol.split, users=light, user_group="light").audit(lists, references=False)
+            halves = EvaluationSetup(protocol.split, users=light, user_group="light").audit(lists, references=False)
             audit = protocol.audit(lists, references=False)
             return audit, next(group.metrics["ndcg"].value for group in halves.user_groups if group.name == "true")
 
         before, furthest = measured(base), None
-        for strength, model in curve(fitted, Scene(base), fitted.repair.strength * 1.05 ** np.arange(1, 30)):
+        for strength, model in curve(fitted, RepairContext(base), fitted.repair.strength * 1.05 ** np.arange(1, 30)):
             if (after := measured(model))[0]["ndcg"] < (1 - BUDGET) * before[0]["ndcg"]:
                 break
             furthest = f"read off the curve ({strength:.2f})", after
@@ -56,7 +56,7 @@ def catalogue(*names):
 def new_items():
     folder, rows = DATA / "ml1m-cold", []
     parts = eh.Split.read(folder)
-    deep, shallow = Protocol(parts, k=30, mdg_depth=100), Protocol(parts, k=30, mdg_depth=30)
+    deep, shallow = EvaluationSetup(parts, k=30, mdg_depth=100), EvaluationSetup(parts, k=30, mdg_depth=30)
     for name in ("heater", "dropoutnet", "deepmusic"):
         factors = {f"{side}_factors": folder / name / f"{side}_factors.parquet" for side in ("user", "item")}
         base = eh.import_model(train=parts.train, **factors)
@@ -105,7 +105,7 @@ def budget(splits="20", *names):
         log = eh.Split.read(DATA / "yardstick" / name).log.positives
         runs, als = [], eh.ALS()
         for seed in range(1, 1 + int(splits)):
-            protocol = Protocol(eh.split(log, "random", seed=seed))
+            protocol = EvaluationSetup(eh.split(log, "random", seed=seed))
             base = als.fit(protocol.split.train, protocol.split.valid)
             als = base.recipe.build()  # Searched on the first split alone, to save time.
             fair = eh.Balance(max_loss=BUDGET, seed=seed).fit(base, protocol.split.valid)
@@ -141,7 +141,7 @@ def new_item_budget(splits="10"):
     for name, (log, items) in sets.items():
         runs = []
         for seed in range(1, 1 + int(splits)):
-            protocol = Protocol(eh.split(log, "new-items", seed=seed), items=items)
+            protocol = EvaluationSetup(eh.split(log, "new-items", seed=seed), items=items)
             base = eh.DeepMusic(hidden=0).learn(protocol.dataset(), None)
             fair = eh.Balance(max_loss=BUDGET).learn(*protocol.validations([base])[0])
             before, after = (protocol.audit(protocol.lists(model), references=False) for model in (base, fair))
@@ -155,7 +155,7 @@ def new_item_budget(splits="10"):
 
 def sellers():
     folder = DATA / "amazon-beauty"
-    protocol = Protocol.read(
+    protocol = EvaluationSetup.read(
         folder / "interactions.parquet", items=folder / "items.parquet", item_group="brand_inferred"
     )
     base = protocol.trained(eh.ALS())[-1]

@@ -16,10 +16,10 @@ from sklearn.svm import SVC
 
 import evenhand as eh
 from benchmarks.harness import DATA, print_table, timed
-from evenhand.data.split_parts import Split
-from evenhand.models.model import Model
+from evenhand.data.splitting.parts import Split
+from evenhand.experiments.setup import EvaluationSetup
 from evenhand.registry import method_class
-from evenhand.studies.protocol import Protocol
+from evenhand.serving.model import Model
 
 BACKBONES: dict[str, dict[str, Any]] = {
     "cfc": {"fairness_weight": 0},
@@ -42,7 +42,7 @@ def leakage(model: Model) -> float:
     return max(cross_val_score(probe, vectors, labels, scoring="roc_auc", cv=folds).mean() for probe in probes)
 
 
-def measured(protocol: Protocol, trainer: Any, with_valid: bool) -> list[float]:
+def measured(protocol: EvaluationSetup, trainer: Any, with_valid: bool) -> list[float]:
     parts = protocol.split
     timing = timed(partial(trainer.fit, parts.train, parts.valid if with_valid else None))
     metrics = protocol.audit(protocol.lists(timing.result), references=False).metrics
@@ -59,7 +59,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="report the mean of this many")
     options = parser.parse_args()
     logging.getLogger("evenhand").setLevel(logging.ERROR)
-    protocol, small = Protocol(Split.read(DATA / "yardstick" / options.data)), eh.marketplace(50, 40, 400).interactions
+    protocol, small = (
+        EvaluationSetup(Split.read(DATA / "yardstick" / options.data)),
+        eh.marketplace(50, 40, 400).interactions,
+    )
     rows = []
     for name in options.models:
         method = method_class(name)

@@ -13,9 +13,9 @@ import polars as pl
 
 from benchmarks.harness import DATA, in_new_process, peak_gb, print_table, timed
 from evenhand.data.dataset import Dataset
-from evenhand.models.fair import FAiR
-from evenhand.models.fair.inputs import Inputs
-from evenhand.neural import torch_session
+from evenhand.models.neural.fair import FAiR
+from evenhand.models.neural.fair.inputs import Inputs
+from evenhand.models.neural.training import torch_session
 
 AUTHORS_SECONDS = 2.5
 """A step of the authors' program on ml-100k, on two cores of the same machine. It peaked at 9.6 GB."""
@@ -28,7 +28,7 @@ def measure(name: str, copies: int) -> list[float]:
     method, rng = FAiR(preset="movielens", device="cpu"), np.random.default_rng(0)
     vectors = [rng.standard_normal((size, 128), np.float32) for size in data.shape]  # Their values cost nothing.
     with torch_session(method) as device:
-        from evenhand.models.fair.game import Game
+        from evenhand.models.neural.fair.game import Game
 
         game = Game(method, data, Inputs.of(method, data, *vectors), device)
         steps = [timed(game.step) for _ in range(45)][5:]

@@ -17,16 +17,16 @@ import numpy as np
 import evenhand as eh
 from benchmarks.harness import print_table
 from evenhand.arrays import Codes
-from evenhand.auditing.grader import Grader
-from evenhand.auditing.intervals import Estimate
-from evenhand.auditing.sums import Shard
+from evenhand.evaluation.evaluator import Evaluator
+from evenhand.evaluation.intervals import Estimate
+from evenhand.evaluation.sums import Shard
 
 DEPEND_ON_SIZE = ("gini", "coverage", "mdg", "ugf", "rsp", "reo")
 
 
 @dataclass(frozen=True)
 class Population:
-    grader: Grader
+    evaluator: Evaluator
     before: Codes
     after: Codes
 
@@ -38,17 +38,17 @@ class Population:
         groups = {} if item_group is None else {"user_group": "region", "item_group": item_group}
         trainer = eh.ALS(factors=16, regularization=30, alpha=5, iterations=4)
         model = trainer.fit(parts.train, users=market.users, items=market.items, **groups)
-        grader = Grader.of(model.data, model.data.known_pairs(parts.test, "the test data"), mdg_depth=mdg_depth)
+        evaluator = Evaluator.of(model.data, model.data.known_pairs(parts.test, "the test data"), mdg_depth=mdg_depth)
         repaired = replace(model, scorer=model.scorer.adjusted(price=-0.08 * np.log1p(model.data.item_counts)))
-        return cls(grader, model.rank(grader.request).items, repaired.rank(grader.request).items)
+        return cls(evaluator, model.rank(evaluator.request).items, repaired.rank(evaluator.request).items)
 
     def audits(self, users: Codes, *, intervals: bool = True) -> tuple[eh.Audit, eh.Audit]:
-        whole = self.grader.shard
+        whole = self.evaluator.shard
         groups = replace(whole.groups, members=whole.groups.members[users])
         shard = Shard(np.arange(len(users)), whole.train[users], whole.seen[users], whole.test[users], None, groups)
-        grader = replace(self.grader, shard=shard)
+        evaluator = replace(self.evaluator, shard=shard)
         before, after = (
-            grader.audit(lists[users], intervals=intervals, references=False) for lists in (self.before, self.after)
+            evaluator.audit(lists[users], intervals=intervals, references=False) for lists in (self.before, self.after)
         )
         return before, after
 

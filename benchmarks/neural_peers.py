@@ -18,10 +18,10 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import DATA, print_table, timed
-from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes
-from evenhand.neural import torch_session
+from evenhand.evaluation.evaluator import Evaluator
+from evenhand.models.neural.training import torch_session
 from evenhand.registry import method_class
 
 TARGETS = {"lightgcn": 0.25, "ncf": 0.22}
@@ -53,17 +53,17 @@ Curve = Iterator[tuple[float, float]]
 """The CPU seconds so far and the NDCG, after each epoch."""
 
 
-def ours(name: str, grader: Grader) -> Curve:
+def ours(name: str, evaluator: Evaluator) -> Curve:
     trainer, seconds = method_class(name)(device="cpu"), 0.0
-    trainer.with_settings(epochs=1).learn(grader.data, None)  # So that compilation is not timed.
+    trainer.with_settings(epochs=1).learn(evaluator.data, None)  # So that compilation is not timed.
     with torch_session(trainer) as device:
-        network = trainer.network(grader.data, device)
+        network = trainer.network(evaluator.data, device)
         while True:
             seconds += timed(lambda: list(network.epoch())).cpu_seconds
-            yield seconds, grader.ndcg(network.scorer())
+            yield seconds, evaluator.ndcg(network.scorer())
 
 
-def theirs(python: str, library: str, model: str, settings: dict[str, Any], train: Path, grader: Grader) -> Curve:
+def theirs(python: str, library: str, model: str, settings: dict[str, Any], train: Path, evaluator: Evaluator) -> Curve:
     command = [python, Path(__file__).with_name("neural_peer_epochs.py"), library, model, json.dumps(settings), train]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
         assert peer.stdout is not None
@@ -72,7 +72,7 @@ def theirs(python: str, library: str, model: str, settings: dict[str, Any], trai
             if not (line := peer.stdout.readline()):
                 raise SystemExit(f"{library} stopped.")
             seconds, lists = json.loads(line)
-            yield seconds, float(grader.accuracy(np.array(lists, np.int32))[grader.graded].mean())
+            yield seconds, float(evaluator.accuracy(np.array(lists, np.int32))[evaluator.graded].mean())
 
 
 def race(curve: Curve, target: float, limit: float) -> tuple[int, float, float]:
@@ -92,15 +92,15 @@ def main() -> None:
     options = parser.parse_args()
     folder = DATA / "yardstick" / "ml-100k"
     data = Dataset.read(folder / "train.parquet")
-    grader = Grader.of(data, data.known_pairs(folder / "valid.parquet", "the held-out pairs"))
+    evaluator = Evaluator.of(data, data.known_pairs(folder / "valid.parquet", "the held-out pairs"))
     with tempfile.TemporaryDirectory() as scratch:
         train = Path(scratch) / "train.csv"
         pl.DataFrame({"user": row_codes(data.train), "item": data.train.indices}).write_csv(train)
         for name in options.models:
             target = TARGETS[name]
-            results = {"evenhand": race(ours(name, grader), target, options.limit)}
+            results = {"evenhand": race(ours(name, evaluator), target, options.limit)}
             for library, model, settings in PEERS[name]:
-                curve = theirs(options.python, library, model, settings, train, grader)
+                curve = theirs(options.python, library, model, settings, train, evaluator)
                 results[f"{library}, {'our settings' if settings else 'defaults'}"] = race(curve, target, options.limit)
             rows = [
                 [label, epochs, seconds, best, f"{'> ' * (best < target)}{seconds / results['evenhand'][1]:.1f}"]

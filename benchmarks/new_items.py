@@ -11,7 +11,7 @@ from pathlib import Path
 import evenhand as eh
 from benchmarks.harness import DATA, in_new_process, print_table, side_by_side
 from evenhand import registry
-from evenhand.studies.new_items.corpora import authors
+from evenhand.experiments.reproductions.new_items.corpora import authors
 
 AUTHORS_SECONDS = {"scale": 41, "gen": 1450}
 """Their TensorFlow programs on Heater's factors, on two cores of an AMD EPYC; Gen's from its time for an epoch."""

@@ -13,7 +13,7 @@ import polars as pl
 
 import evenhand as eh
 from benchmarks.harness import DATA, implicit_top_k, print_table, side_by_side, yardstick
-from evenhand.threads import spans, worker_count
+from evenhand.kernels.threads import spans, worker_count
 
 K = 10
 

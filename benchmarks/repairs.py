@@ -8,9 +8,9 @@ from pathlib import Path
 
 import evenhand as eh
 from benchmarks.harness import print_table, yardstick
-from evenhand.auditing.glossary import term
-from evenhand.studies.compare import CATALOGUE_REPAIRS
-from evenhand.studies.comparing.result import Comparison
+from evenhand.evaluation.glossary import term
+from evenhand.experiments.comparison.compare import CATALOGUE_REPAIRS
+from evenhand.experiments.comparison.result import Comparison
 
 YARDSTICKS = ("ml-100k", "ml-1m", "amazon-grocery", "gowalla")
 METRICS = ("gini", "reo", "coverage", "head_share", "upd", "ugf_ndcg")

@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 import evenhand as eh
 from benchmarks.harness import print_table, yardstick
 from evenhand.arrays import Array
-from evenhand.auditing.grader import Grader
 from evenhand.data.pairs import positions
+from evenhand.evaluation.evaluator import Evaluator
 
 K, REQUESTS, ROUNDS = 10, 300, 5
 METRICS = ("ndcg", "gini", "coverage", "head_share")
@@ -70,9 +70,9 @@ def requests(fair: Any, valid: pl.DataFrame) -> None:
     print_table(["One request, µs", "implicit", "evenhand, unrepaired", "evenhand, repaired"], table)
 
 
-def searched(index: Any, users: Array, grader: Grader, depth: int) -> Array:
+def searched(index: Any, users: Array, evaluator: Evaluator, depth: int) -> Array:
     """Each user's first k unseen items. As in a service, a query asks for k more than the user has seen."""
-    seen, lists = grader.shard.seen, np.full((len(users), K), -1, np.int32)
+    seen, lists = evaluator.shard.seen, np.full((len(users), K), -1, np.int32)
     needed = np.maximum(depth, 2 ** np.ceil(np.log2(K + np.diff(seen.indptr)))).astype(int)
     for width in np.unique(needed).tolist():
         codes = np.flatnonzero(needed == width).astype(np.int32)
@@ -85,26 +85,26 @@ def searched(index: Any, users: Array, grader: Grader, depth: int) -> Array:
 
 def indexes(fair: Any, split: Any) -> None:
     data = fair.data
-    grader = Grader.of(data, data.known_pairs(split.test, "the test data"), seen=data.seen(split.valid))
+    evaluator = Evaluator.of(data, data.known_pairs(split.test, "the test data"), seen=data.seen(split.valid))
     with tempfile.TemporaryDirectory() as folder:
         fair.export(folder)
         exported = [
             np.array(pl.read_parquet(Path(folder, f"{side}_factors.parquet"))["factors"].to_list(), np.float32)
             for side in ("user", "item")
         ]
-    ours = fair.rank(grader.request).items
-    found = {"Unrepaired": fair.root.rank(grader.request).items, "Repaired, by `recommend`": ours}
+    ours = fair.rank(evaluator.request).items
+    found = {"Unrepaired": fair.root.rank(evaluator.request).items, "Repaired, by `recommend`": ours}
     flat = faiss.IndexFlatIP(exported[1].shape[1])
     flat.add(exported[1])
-    found["Flat index"] = searched(flat, exported[0], grader, 0)
+    found["Flat index"] = searched(flat, exported[0], evaluator, 0)
     for name, (users, items) in {"the model's own vectors": fair.scorer.vectors, "exported": exported}.items():
         graph = faiss.IndexHNSWFlat(items.shape[1], 32, faiss.METRIC_INNER_PRODUCT)
         graph.add(items)
         for depth in (32, 128):
-            found[f"HNSW, {name}, efSearch {depth}"] = searched(graph, users, grader, depth)
+            found[f"HNSW, {name}, efSearch {depth}"] = searched(graph, users, evaluator, depth)
     rows = []
     for name, lists in found.items():
-        values, kept = grader.values(lists), (lists[:, :, None] == ours[:, None]).any(axis=2).mean()
+        values, kept = evaluator.values(lists), (lists[:, :, None] == ours[:, None]).any(axis=2).mean()
         rows.append([name, f"{(lists == ours).mean():.2%}", f"{kept:.1%}", *(f"{values[m]:.4f}" for m in METRICS)])
     print_table(["Lists", "Same slot", "Same items", *METRICS], rows)
 

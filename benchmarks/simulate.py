@@ -4,8 +4,8 @@ from typing import Any
 
 import evenhand as eh
 from benchmarks.harness import DATA, print_table
+from evenhand.experiments.simulation.result import TERMS, over_seeds
 from evenhand.report.page import cell
-from evenhand.studies.simulate_result import TERMS, over_seeds
 
 
 def show(result: Any) -> None:

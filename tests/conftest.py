@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import evenhand as eh
-from evenhand import compiler
 from evenhand.cli import main
+from evenhand.kernels import compiler
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)

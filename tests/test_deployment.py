@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import evenhand as eh
-from evenhand.data import output
+from evenhand.io.output import atomic as output
 
 FORKED = """
 import os, signal, sys, warnings

@@ -12,7 +12,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import evenhand as eh
-from evenhand.data.output import write_table
+from evenhand.io.output.atomic import write_table
 
 TRAIN = "user,item\nu,x\nv,a\nv,b\nv,c\n"
 LIST = "user,item,rank\nu,a,1\nu,b,2\nu,c,3\n"

@@ -25,7 +25,7 @@ def test_parallel_work_can_nest_fail_and_go_on_in_a_forked_process(python, monke
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     code = """
 import os
-from evenhand.threads import in_parallel
+from evenhand.kernels.threads import in_parallel
 def total():
     return sum(in_parallel(lambda n: sum(in_parallel(lambda m: n * m, range(5), "")), range(5), ""))
 try:

@@ -59,7 +59,7 @@ def test_no_modules_import_each_other():
     order = list(
         TopologicalSorter({module: set(imports(module, at_the_top=True)) for module in MODULES}).static_order()
     )
-    assert order.index("evenhand.data.ids") < order.index("evenhand.auditing.audit")
+    assert order.index("evenhand.data.ids") < order.index("evenhand.evaluation.audit")
 
 
 def test_help_and_an_audit_load_nothing_that_they_do_not_need(python):

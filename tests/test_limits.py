@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from evenhand import limits
-from evenhand.data.tables import read_pairs
 from evenhand.errors import InputError
+from evenhand.io.readers.tables import read_pairs
 
 GIB = 2**30
 

@@ -12,9 +12,9 @@ import pytest
 from safetensors.numpy import save_file
 
 import evenhand as eh
-from evenhand import storage
-from evenhand.data.output import write_table
 from evenhand.errors import InputError
+from evenhand.io import storage
+from evenhand.io.output.atomic import write_table
 
 # Past a file-size limit the kernel kills a process in mid-write, unless it ignores the signal, as Python does.
 KILLED_WHILE_SAVING = """

@@ -48,7 +48,7 @@ class _Kernel:
 
     @cached_property
     def _compiled(self) -> Any:
-        from evenhand.compiler import compiled
+        from evenhand.kernels.compiler import compiled
 
         return compiled(self._function, **self._options)
 

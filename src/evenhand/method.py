@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self, dataclass_transform
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evenhand.errors import InputError
+from evenhand.io.storage import stored
 from evenhand.registry import method_class
-from evenhand.storage import stored
 
 
 @stored("recipe")

@@ -3,7 +3,7 @@
 import os
 from typing import ClassVar
 
-from evenhand.data.output import write_text
+from evenhand.io.output.atomic import write_text
 from evenhand.registry import resolve
 
 

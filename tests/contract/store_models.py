@@ -11,8 +11,8 @@ from pathlib import Path
 import polars as pl
 from contract.cases import ITEMS, ORDINARY, fitted, imported, quick
 
+from evenhand.io.storage import FORMAT_VERSION
 from evenhand.registry import METHODS
-from evenhand.storage import FORMAT_VERSION
 
 STORED = Path(__file__).parent / "stored"
 

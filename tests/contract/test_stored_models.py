@@ -9,7 +9,7 @@ from contract.store_models import KINDS, STORED, lists_of
 from polars.testing import assert_frame_equal
 
 import evenhand as eh
-from evenhand.storage import FORMAT_VERSION
+from evenhand.io.storage import FORMAT_VERSION
 
 
 def test_every_method_has_a_stored_model():

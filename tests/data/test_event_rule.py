@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from shops import pairs
 
 import evenhand as eh
-from evenhand.data.logs import read_log
+from evenhand.io.readers.logs import read_log
 
 
 def read(rule=None, **columns):

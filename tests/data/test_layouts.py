@@ -12,9 +12,9 @@ from shops import pairs
 
 import evenhand as eh
 from evenhand.data.groups import Groups
-from evenhand.data.logs import read_log
-from evenhand.data.side_tables import read_side_table
-from evenhand.data.tables import read_lists, read_scores
+from evenhand.io.readers.logs import read_log
+from evenhand.io.readers.side_tables import read_side_table
+from evenhand.io.readers.tables import read_lists, read_scores
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from evenhand.data.output import atomic_file, atomic_folder, check_folder, check_writable, write_table, write_text
-from evenhand.data.tables import read_factors, read_lists
 from evenhand.errors import InputError
+from evenhand.io.output.atomic import atomic_file, atomic_folder, check_folder, check_writable, write_table, write_text
+from evenhand.io.readers.tables import read_factors, read_lists
 
 SUFFIXES = [".parquet", ".csv", ".tsv", ".csv.gz", ".jsonl", ".json", ".arrow", ".xlsx", ""]
 LISTS = pl.DataFrame(

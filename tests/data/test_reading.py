@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scipy.sparse import csr_array
 
-from evenhand.data.logs import read_log
-from evenhand.data.sources import File
-from evenhand.data.tables import read_pairs
 from evenhand.errors import InputError
+from evenhand.io.readers.logs import read_log
+from evenhand.io.readers.tables import read_pairs
+from evenhand.io.sources import File
 
 
 def read_interactions(source):

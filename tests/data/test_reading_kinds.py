@@ -7,9 +7,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from evenhand.data.logs import read_log
-from evenhand.data.sources import File
-from evenhand.data.tables import (
+from evenhand.errors import InputError
+from evenhand.io.readers.logs import read_log
+from evenhand.io.readers.tables import (
     find_column,
     read_factors,
     read_ids,
@@ -17,7 +17,7 @@ from evenhand.data.tables import (
     read_scores,
     read_side_table,
 )
-from evenhand.errors import InputError
+from evenhand.io.sources import File
 
 
 def read_interactions(source):

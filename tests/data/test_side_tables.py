@@ -9,9 +9,9 @@ import pytest
 
 import evenhand as eh
 from evenhand.data.dataset import Dataset
-from evenhand.data.growth import Growth
-from evenhand.data.side_tables import read_side_table
-from evenhand.data.tables import read_lists
+from evenhand.data.update import DatasetUpdate
+from evenhand.io.readers.side_tables import read_side_table
+from evenhand.io.readers.tables import read_lists
 
 PAIRS = pl.DataFrame({"user": 1, "item": [1, 2, 3]})
 
@@ -52,16 +52,14 @@ def test_a_row_of_totals_is_no_user(tmp_path):
 
 def test_an_empty_column_of_a_sheet_prints_nothing(tmp_path, python):
     pl.DataFrame({"item": [1, 2], "note": pl.Series([None, None], dtype=pl.String)}).write_excel(tmp_path / "i.xlsx")
-    code = (
-        "from evenhand.data.tables import read_ids; import sys; sys.stderr = sys.stdout; read_ids(sys.argv[1], 'item')"
-    )
+    code = "from evenhand.io.readers.tables import read_ids; import sys; sys.stderr = sys.stdout; read_ids(sys.argv[1], 'item')"
     assert python(code, tmp_path / "i.xlsx") == ""
 
 
 def test_a_table_of_some_items_leaves_the_others_as_they_were():
     data = Dataset.read(PAIRS, items=pl.DataFrame({"item": [1, 2, 3], "tags": [["a", "b"], ["b"], ["c"]], "price": 5}))
     later = pl.DataFrame({"item": [2], "Tags": ["c|d"]})
-    for changed in (data.described(items=later), Growth.of(data, items=later).after):
+    for changed in (data.described(items=later), DatasetUpdate.of(data, items=later).after):
         assert changed.item_table.rows() == [("a|b", 5), ("c|d", 5), ("c", 5)]
 
 

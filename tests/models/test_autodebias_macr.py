@@ -5,8 +5,8 @@ import torch
 
 import evenhand as eh
 from evenhand.data.pairs import column_counts, pair_matrix
-from evenhand.models.networks.autodebias import AutoDebiasNetwork
-from evenhand.neural import torch_session
+from evenhand.models.neural.autodebias.network import AutoDebiasNetwork
+from evenhand.models.neural.training import torch_session
 
 CPU = torch.device("cpu")
 
@@ -50,13 +50,13 @@ def test_autodebias_meta_gradient_matches_finite_differences_through_a_dense_tri
     network, train, uniform = small
 
     def after_trial_step():
-        slopes = torch.autograd.grad(dense_loss(network, train), network.factors)
-        scores = dense_scores(*(side - 0.01 * slope for side, slope in zip(network.factors, slopes, strict=True)))
+        gradients = torch.autograd.grad(dense_loss(network, train), network.factors)
+        scores = dense_scores(*(side - 0.01 * slope for side, slope in zip(network.factors, gradients, strict=True)))
         return (scores - uniform)[uniform != 0].square().mean().item()
 
     weights = [*network.logits, network.imputed]
-    slopes = torch.autograd.grad(network.uniform_loss([0.01] * 2, np.arange(5)), weights)
-    for weight, slope in zip(weights, slopes, strict=True):
+    gradients = torch.autograd.grad(network.uniform_loss([0.01] * 2, np.arange(5)), weights)
+    for weight, slope in zip(weights, gradients, strict=True):
         for place in range(weight.numel()):
             before = after_trial_step()
             weight.data.view(-1)[place] += 1e-6

@@ -4,8 +4,8 @@ import torch
 from scipy.sparse import csr_array
 
 import evenhand as eh
-from evenhand.auditing.grader import Grader
-from evenhand.models.networks.dpr import Evidence, distance_from_normal
+from evenhand.evaluation.evaluator import Evaluator
+from evenhand.models.neural.dpr.network import Evidence, distance_from_normal
 from evenhand.ranking.engine import top_k
 
 
@@ -29,8 +29,8 @@ def test_the_error_at_the_knots_is_the_adversarys_error_on_every_score():
     ours = evidence.error(adversary(evidence.knots))
     direct = weights @ (adversary(scores[:, None]) - groups).square().sum(1) / weights.sum()
     torch.testing.assert_close(ours, direct, rtol=1e-3, atol=0)
-    slopes, expected = (torch.autograd.grad(error, scores)[0] for error in (ours, direct))
-    assert (slopes - expected).norm() < 0.05 * expected.norm()
+    gradients, expected = (torch.autograd.grad(error, scores)[0] for error in (ours, direct))
+    assert (gradients - expected).norm() < 0.05 * expected.norm()
 
 
 @pytest.mark.parametrize(("method", "sees_negatives"), [("DPRRSP", True), ("DPRREO", False)])
@@ -52,12 +52,12 @@ def test_each_item_group_weighs_the_same_whatever_its_size(base):
 
 @pytest.mark.parametrize("method", ["DPRRSP", "DPRREO"])
 def test_the_adversary_lowers_the_metric_that_it_aims_at(base, parts, method):
-    grader, trainer = (
-        Grader.of(base.data, base.data.known_pairs(parts.test, "the held-out pairs")),
+    evaluator, trainer = (
+        Evaluator.of(base.data, base.data.known_pairs(parts.test, "the held-out pairs")),
         getattr(eh, method)(epochs=6),
     )
     backbone, fair = (
-        grader.values(top_k(one.learn(base.data, None).scorer, grader.request))[trainer.aim]
+        evaluator.values(top_k(one.learn(base.data, None).scorer, evaluator.request))[trainer.aim]
         for one in (trainer.with_settings(fairness_weight=0, adversary_steps=1), trainer)
     )
     assert fair < 0.75 * backbone

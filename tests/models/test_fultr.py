@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import evenhand as eh
-from evenhand.models.networks.fultr import disparities, exposure_prices
-from evenhand.models.networks.plackett_luce import policy_gradient
+from evenhand.models.neural.fultr.network import disparities, exposure_prices
+from evenhand.models.neural.fultr.plackett_luce import policy_gradient
 
 ATTENTION = 1 / np.arange(1.0, 5)
 
@@ -23,15 +23,15 @@ def test_the_policy_gradient_is_that_of_the_reward_summed_over_every_ranking():
     queries = [np.tile(row, (100_000, 1)) for row in (scores.detach().numpy(), merit, prices)]
     # With only two samples a query, a baseline that included the sample itself would halve the gradient.
     delays = np.random.default_rng(0).standard_exponential((100_000, 2, 4), np.float32)
-    slopes, exposures, _ = policy_gradient(*queries, ATTENTION, delays)
-    np.testing.assert_allclose(slopes.mean(0), scores.grad, atol=0.002)
+    gradients, exposures, _ = policy_gradient(*queries, ATTENTION, delays)
+    np.testing.assert_allclose(gradients.mean(0), scores.grad, atol=0.002)
     np.testing.assert_allclose(exposures.mean(0), exposure, atol=0.003)
 
 
 def test_extreme_scores_and_tied_draws_still_give_a_whole_ranking():
     scores, ones = np.array([[1e4, -1e4, 0, 0]], np.float32), np.ones((1, 4))
-    slopes, exposure, _ = policy_gradient(scores, ones, ones, ATTENTION, np.ones((1, 2, 4), np.float32))
-    assert np.isfinite(slopes).all()
+    gradients, exposure, _ = policy_gradient(scores, ones, ones, ATTENTION, np.ones((1, 2, 4), np.float32))
+    assert np.isfinite(gradients).all()
     np.testing.assert_allclose(exposure[0], ATTENTION)
 
 

@@ -4,8 +4,8 @@ import torch
 
 import evenhand as eh
 from evenhand.data.pairs import pair_matrix
-from evenhand.models.networks.lightgcn import Graph, Smoothing
-from evenhand.neural import torch_session
+from evenhand.models.neural.lightgcn.network import Graph, Smoothing
+from evenhand.models.neural.training import torch_session
 
 CPU = torch.device("cpu")
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import evenhand as eh
-from evenhand.auditing.grader import Grader
+from evenhand.evaluation.evaluator import Evaluator
 from evenhand.registry import method_class
 
 NAMES = ("ncf", "lightgcn", "cfc", "fultr", "dpr-rsp", "dpr-reo", "autodebias", "macr")
@@ -30,8 +30,8 @@ def model(request, market, parts):
 
 
 def test_it_learns_far_more_than_chance(model, parts):
-    grader = Grader.of(model.data, model.data.known_pairs(parts.test, "the held-out pairs"))
-    assert grader.ndcg(model.scorer) > 2.5 * grader.ndcg(eh.Random().learn(model.data, None).scorer)
+    evaluator = Evaluator.of(model.data, model.data.known_pairs(parts.test, "the held-out pairs"))
+    assert evaluator.ndcg(model.scorer) > 2.5 * evaluator.ndcg(eh.Random().learn(model.data, None).scorer)
 
 
 def test_its_recipe_gives_the_same_model_without_validation_data(model):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import evenhand as eh
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import column_counts, keep_pairs, pair_matrix, positions
-from evenhand.models.flat_sample import flat_sample
-from evenhand.models.networks.descent import Adam, Table
-from evenhand.models.networks.dots import dots, take
-from evenhand.models.networks.examples import Examples
+from evenhand.models.neural.autodebias.flat_sample import flat_sample
+from evenhand.models.neural.training.dots import dots, take
+from evenhand.models.neural.training.examples import Examples
+from evenhand.models.neural.training.sparse_adam import Adam, Table
 
 
 @given(st.integers(0, 2**16), st.integers(1, 9), st.integers(1, 4))

@@ -10,8 +10,8 @@ from scipy.stats import ttest_1samp
 import evenhand as eh
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import values_at
-from evenhand.models.least_squares import converged, solved
-from evenhand.models.pairwise import Descent
+from evenhand.models.factorization.least_squares import converged, solved
+from evenhand.models.factorization.pairwise import Descent
 
 
 @pytest.fixture(scope="module")

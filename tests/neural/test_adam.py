@@ -7,7 +7,7 @@ torch = pytest.importorskip("torch")
 
 @pytest.mark.parametrize(("decoupled", "peer"), [(False, "Adam"), (True, "AdamW")])
 def test_the_steps_are_those_of_pytorchs_own_class(decoupled, peer):
-    from evenhand.neural.adam import FusedAdam
+    from evenhand.models.neural.training.adam import FusedAdam
 
     ours = torch.nn.Linear(5, 3)
     theirs, inputs = copy.deepcopy(ours), torch.linspace(-1, 2, 20).view(4, 5)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from evenhand.errors import InputError
-from evenhand.neural import NeuralSettings, as_array, torch_session, train_epochs
+from evenhand.models.neural.training import NeuralSettings, as_array, torch_session, train_epochs
 
 
 class Toy(NeuralSettings):
@@ -84,4 +84,7 @@ def test_missing_torch_names_the_extra(monkeypatch):
 
 
 def test_the_package_imports_without_torch():
-    subprocess.run([sys.executable, "-c", "import sys, evenhand.neural; assert 'torch' not in sys.modules"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import sys, evenhand.models.neural.training; assert 'torch' not in sys.modules"],
+        check=True,
+    )

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.sparse import csr_array
 
-from evenhand.neural import NegativeSampler, shuffled_batches
+from evenhand.models.neural.training import NegativeSampler, shuffled_batches
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -9,9 +9,9 @@ from sklearn.linear_model import Ridge
 
 import evenhand as eh
 from evenhand.data.pairs import pair_matrix
-from evenhand.models.cold import networks
-from evenhand.models.cold.ridge import ridge
-from evenhand.models.cold.trainer import Lesson
+from evenhand.models.neural.cold_start import networks
+from evenhand.models.neural.cold_start.ridge import ridge
+from evenhand.models.neural.cold_start.trainer import Lesson
 from evenhand.ranking.scorers import FactorScorer
 
 SMALL = {"hidden": 32, "epochs": 4}

@@ -10,12 +10,12 @@ from scipy.sparse import csr_array
 
 import evenhand as eh
 from evenhand.ranking.scorers import FactorScorer, TableScorer
-from evenhand.repairs.learnable.autoencoder import Autoencoder
-from evenhand.repairs.learnable.generator import _NOISE, Generator
-from evenhand.repairs.learnable.mmd import Grid
-from evenhand.repairs.learnable.scores import ScoreMatrix, score_matrix
-from evenhand.repairs.learnable.space import ScoreSpace
-from evenhand.repairs.noise import NoisyScorer
+from evenhand.repairs.new_items.autoencoder import Autoencoder
+from evenhand.repairs.new_items.generator import _NOISE, Generator
+from evenhand.repairs.new_items.mmd import Grid
+from evenhand.repairs.new_items.noise import NoisyScorer
+from evenhand.repairs.new_items.scores import ScoreMatrix, score_matrix
+from evenhand.repairs.new_items.space import ScoreSpace
 
 L2 = 1e-3
 LEARNABLE = [eh.Scale(), eh.Gen(epochs=30)]

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evenhand.studies.new_items.study import REPAIRS, reproduce_new_items
+from evenhand.experiments.reproductions.new_items.study import REPAIRS, reproduce_new_items
 
 
 @pytest.fixture(scope="module")

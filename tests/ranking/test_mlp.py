@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from evenhand import storage
+from evenhand.io import storage
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.mlp import MlpScorer
 from evenhand.ranking.scorers import FactorScorer

@@ -4,7 +4,7 @@ import pytest
 from scipy.optimize import linprog
 
 import evenhand as eh
-from evenhand.auditing.grader import Grader
+from evenhand.evaluation.evaluator import Evaluator
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.repairs.balance.shortlists import Shortlists, best_users
@@ -167,8 +167,8 @@ def test_the_worst_off_new_items_rise_and_accuracy_holds():
     pool = split.test.select("item").unique()
     fair = eh.Balance(max_loss=0.05).fit(model, split.valid, pool=pool, k=5, mdg_depth=15)
     test = model.data.known_pairs(split.test, "the test data")
-    grader = Grader.of(model.data, test, k=5, mdg_depth=15, pool=model.data.pool(pool))
-    before, after = (grader.values(each.rank(grader.request)) for each in (model, fair))
+    evaluator = Evaluator.of(model.data, test, k=5, mdg_depth=15, pool=model.data.pool(pool))
+    before, after = (evaluator.values(each.rank(evaluator.request)) for each in (model, fair))
     assert after["mdg_min20"] > 1.2 * before["mdg_min20"]
     assert after["ndcg"] > 0.95 * before["ndcg"]
 

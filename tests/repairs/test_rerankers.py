@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from repairs.worlds import lists_of, model_of, pairs, world
 
 import evenhand as eh
-from evenhand.models.cohort import SomeUsers
+from evenhand.data.user_subset import SomeUsers
 from evenhand.ranking.engine import Request
-from evenhand.repairs.scene import Scene
+from evenhand.repairs.context import RepairContext
 
 ODDS = {"hit_odds": (-4, -0.7, 0.8)}
 METHODS = {
@@ -130,6 +130,6 @@ def test_it_declares_what_it_can_do(method, base):
 
 
 def test_a_pool_with_no_items_yet_can_be_shipped(method, base):
-    fair = method.apply(Scene(base, pool=np.empty(0, np.int32)), 0.5)
+    fair = method.apply(RepairContext(base, pool=np.empty(0, np.int32)), 0.5)
     assert (fair.rank(Request.everyone(base.data.train, 10, np.empty(0, np.int32))).items == -1).all()
     assert fair.recommend().height == 10 * len(base.data.users)

@@ -7,9 +7,9 @@ from repairs.worlds import pairs
 from shops import START
 
 import evenhand as eh
-from evenhand.data.held_out import HeldOut
-from evenhand.repairs.margin import Paired, lasting
-from evenhand.repairs.scene import Scene
+from evenhand.data.splitting.held_out import HeldOut
+from evenhand.repairs.budget.margin import Paired, lasting
+from evenhand.repairs.context import RepairContext
 
 USERS, ITEMS, HEAD = 4000, 40, 2
 
@@ -104,9 +104,9 @@ def test_the_loss_is_that_of_lists_without_the_validation_items():
 def test_a_gain_is_spent_only_as_far_as_every_window_shows_it():
     """In the first window people turn to the tail. In the others they want the head."""
     base, train = trained_on(head_and_tail(np.random.default_rng(0)), START)
-    scene, day = Scene(base), pl.lit(START) + pl.duration(days=pl.col("user") + 1)
-    windows = [(scene, HeldOut.read(base.data, wanting(item).with_columns(timestamp=day))) for item in (HEAD, 0, 0)]
-    fair = eh.HeadPenalty(max_loss=0.05).learn_windows(scene, windows)
+    context, day = RepairContext(base), pl.lit(START) + pl.duration(days=pl.col("user") + 1)
+    windows = [(context, HeldOut.read(base.data, wanting(item).with_columns(timestamp=day))) for item in (HEAD, 0, 0)]
+    fair = eh.HeadPenalty(max_loss=0.05).learn_windows(context, windows)
     chosen = next(trial for trial in fair.repair.curve if trial.strength == fair.repair.strength)
     assert chosen.windows[0] < -0.05
     assert 0.03 < loss(fair, wanting(0), train) < 0.075

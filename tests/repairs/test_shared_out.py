@@ -8,8 +8,8 @@ from repairs.worlds import best, lists_of, model_of, world
 from scipy.optimize import brentq, minimize
 
 import evenhand as eh
-from evenhand.repairs.listwise import menus
-from evenhand.repairs.p_mmf import project
+from evenhand.repairs.rerankers import provider_candidates as menus
+from evenhand.repairs.rerankers.p_mmf import project
 
 
 def dense_fairrec(scores, seen, k, copies, spare=0):

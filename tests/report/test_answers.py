@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import evenhand as eh
-from evenhand.auditing.intervals import Estimate
+from evenhand.evaluation.intervals import Estimate
 from evenhand.report import audit_page, run_page
 from evenhand.report.answers import first_screen
 from evenhand.report.gaps import Gaps

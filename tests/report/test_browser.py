@@ -60,7 +60,7 @@ def studies(market, parts, awkward, tmp_path_factory):
     failing = eh.CFC(attributes=[awkward], reveal=["<i>"])
     compared = eh.compare(parts, models=["popular", "als", failing], repairs=repairs, seeds=2, strengths=[0.5, 1])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("evenhand.studies.fair.parts.LAMBDAS", (0.1, 10))
+        patch.setattr("evenhand.experiments.reproductions.fair.parts.LAMBDAS", (0.1, 10))
         quick = {"runs": 2, "methods": ["als", "fair", "dpp"], "settings": {"epochs": 2, "steps_per_epoch": 1}}
         fair = eh.reproduce_fair(data / "out", data, datasets=["amazon-grocery"], **quick)
     assert not fair.failures

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.auditing.intervals import Estimate
+from evenhand.evaluation.intervals import Estimate
 from evenhand.report.axes import Scale
 from evenhand.report.charts import PALETTE, Axis, Bars, Rule, Series, bars, plot, split_bars
 from evenhand.report.markup import number

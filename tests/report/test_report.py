@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evenhand as eh
-from evenhand.auditing.glossary import term
+from evenhand.evaluation.glossary import term
 from evenhand.report import audit_page, run_page
 
 

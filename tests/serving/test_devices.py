@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 import evenhand as eh
 from evenhand import registry
 from evenhand.data.pairs import no_pairs
-from evenhand.neural import runtime
+from evenhand.models.neural.training import runtime
 from evenhand.ranking import cuda
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.mlp import MlpScorer
@@ -76,7 +76,7 @@ def test_the_stand_in_device_catches_a_tensor_left_on_the_cpu():
 def test_training_keeps_to_its_device_and_the_model_leaves_it(name, monkeypatch, tmp_path):
     monkeypatch.setattr(runtime, "_device", lambda _: torch.device("meta"))
     for step in ("adam", "adamw"):  # The fused steps run on CUDA but not on `meta`.
-        monkeypatch.setattr(f"evenhand.neural.adam.{step}", lambda **_: None)
+        monkeypatch.setattr(f"evenhand.models.neural.training.adam.{step}", lambda **_: None)
     market = eh.marketplace(40, 30, 400, seed=1)
     with ApartFromTheCpu():
         model = registry.method_class(name)(epochs=1).fit(market.interactions, items=market.items)

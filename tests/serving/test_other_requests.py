@@ -100,7 +100,7 @@ def test_an_impossible_target_is_refused_before_any_search_and_names_the_group(b
     absent = market.items.filter(seller="Shop 3")["item"]
     scores = base.recommend(k=100).filter(~pl.col("item").is_in(absent.implode()))
     model = eh.import_model(train=parts.train, scores=scores, items=market.items, item_group="seller")
-    monkeypatch.setattr(eh.Balance, "dial", None)
+    monkeypatch.setattr(eh.Balance, "prepare", None)
     with pytest.raises(eh.InputError, match=r"'Shop 3' needs 5 slots, and has no candidates"):
         eh.Balance(min_group_slots=5).fit(model, parts.valid)
     with pytest.raises(eh.InputError, match=r"groups need 6,000 slots, and all lists have 4,000"):

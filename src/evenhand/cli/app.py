@@ -14,23 +14,23 @@ from evenhand.errors import InputError
 from evenhand.registry import resolve
 
 COMMANDS = {
-    "demo": "evenhand.cli.run:demo",
-    "run": "evenhand.cli.run:run",
-    "split": "evenhand.cli.prepare:split",
-    "train": "evenhand.cli.prepare:train",
-    "import": "evenhand.cli.prepare:import_model",
-    "repair": "evenhand.cli.repair:repair",
-    "recommend": "evenhand.cli.recommend:recommend",
-    "audit": "evenhand.cli.audit:audit",
-    "update": "evenhand.cli.repair:update",
-    "compare": "evenhand.cli.compare:compare",
-    "methods": "evenhand.cli.methods:methods",
-    "export": "evenhand.cli.export:export",
-    "simulate": "evenhand.cli.simulate:simulate",
+    "demo": "evenhand.cli.commands.run:demo",
+    "run": "evenhand.cli.commands.run:run",
+    "split": "evenhand.cli.commands.prepare:split",
+    "train": "evenhand.cli.commands.prepare:train",
+    "import": "evenhand.cli.commands.prepare:import_model",
+    "repair": "evenhand.cli.commands.repair:repair",
+    "recommend": "evenhand.cli.commands.recommend:recommend",
+    "audit": "evenhand.cli.commands.audit:audit",
+    "update": "evenhand.cli.commands.repair:update",
+    "compare": "evenhand.cli.commands.compare:compare",
+    "methods": "evenhand.cli.commands.methods:methods",
+    "export": "evenhand.cli.commands.export:export",
+    "simulate": "evenhand.cli.commands.simulate:simulate",
 }
 REPRODUCTIONS = {
-    "fair": "evenhand.cli.reproduce_fair:reproduce_fair",
-    "new-items": "evenhand.cli.reproduce_new_items:reproduce_new_items",
+    "fair": "evenhand.cli.commands.reproduce_fair:reproduce_fair",
+    "new-items": "evenhand.cli.commands.reproduce_new_items:reproduce_new_items",
 }
 
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any, overload
 
 from typer import Option
 
-from evenhand.data.sources import File
 from evenhand.errors import InputError
+from evenhand.io.sources import File
 
 _FILE_OPTIONS = {
     "encoding": "Of text files, such as latin-1. Default: UTF-8.",
@@ -58,7 +58,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
-        from evenhand.data.output import exclusive, require_other_than
+        from evenhand.io.output.atomic import exclusive, require_other_than
 
         files = Files({name: arguments.pop(name) for name in _FILE_OPTIONS})
         outputs = [path for name in ("out", "json", "html") if (path := arguments.get(name)) is not None]
@@ -94,7 +94,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def writing(*paths: Path | None) -> Iterator[None]:
     """Refuse an output path before the work, not after. Where one is standard output, messages keep out of it."""
-    from evenhand.data.output import check_writable
+    from evenhand.io.output.atomic import check_writable
 
     given = [path for path in paths if path is not None]
     if len({path.resolve() for path in given}) < len(given):

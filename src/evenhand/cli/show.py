@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from evenhand.auditing.intervals import Estimate
-    from evenhand.auditing.result import Audit, GroupResult
-    from evenhand.models.model import Model, RepairRecord
-    from evenhand.studies.run import Run
+    from evenhand.evaluation.intervals import Estimate
+    from evenhand.evaluation.result import Audit, GroupResult
+    from evenhand.experiments.run import Run
+    from evenhand.serving.model import Model, RepairRecord
 
 _CATALOGUE = (
     "ndcg",

@@ -1,0 +1,1 @@
+"""Users, items and events as integer codes. Start at `dataset.py`."""

@@ -14,9 +14,9 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Doubles, Floats, Mask
 from evenhand.data.content_kinds import Kind, kind_of, numbers, terms, vectors
 from evenhand.data.dataset import Dataset
-from evenhand.data.tables import find_column
 from evenhand.errors import InputError
-from evenhand.storage import stored
+from evenhand.io.readers.tables import find_column
+from evenhand.io.storage import stored
 
 _log = logging.getLogger("evenhand")
 

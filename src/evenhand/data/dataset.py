@@ -12,16 +12,16 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.alignment import id_column, overlaid
-from evenhand.data.event_rule import EventRule
 from evenhand.data.events import Events
 from evenhand.data.groups import Groups, as_one_name, group_columns
 from evenhand.data.ids import Ids
-from evenhand.data.logs import Log, LogSource, read_log, rejections_of
 from evenhand.data.pairs import code_pairs, column_counts, no_pairs, pair_matrix, self_pairs, union
-from evenhand.data.sources import GroupColumns, Source
-from evenhand.data.tables import find_column, read_ids, read_pairs, read_side_table
 from evenhand.errors import InputError
-from evenhand.storage import migration, stored
+from evenhand.io.readers.event_rule import EventRule
+from evenhand.io.readers.logs import Log, LogSource, read_log, rejections_of
+from evenhand.io.readers.tables import find_column, read_ids, read_pairs, read_side_table
+from evenhand.io.sources import GroupColumns, Source
+from evenhand.io.storage import migration, stored
 
 _log = logging.getLogger("evenhand")
 

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, Mask
 from evenhand.data.pairs import pair_keys, pair_matrix
-from evenhand.data.times import TIME
-from evenhand.storage import stored
+from evenhand.io.storage import stored
+from evenhand.io.times import TIME
 
 MICROSECONDS_IN_A_DAY = 86_400_000_000
 _DETAILS = ("timestamp", "weight", "rating", "counted_as")

@@ -13,11 +13,11 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import column_counts, pair_matrix, row_codes
-from evenhand.data.sources import GroupColumns
-from evenhand.data.tables import find_column
 from evenhand.errors import InputError
+from evenhand.io.readers.tables import find_column
+from evenhand.io.sources import GroupColumns
+from evenhand.io.storage import stored
 from evenhand.limits import check_limit
-from evenhand.storage import stored
 
 HEAD_SHARE = 0.05
 SEVERAL = ", "

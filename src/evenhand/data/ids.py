@@ -11,9 +11,9 @@ import polars as pl
 from evenhand.arrays import Array, Codes
 from evenhand.data.spelling import require_one_spelling
 from evenhand.errors import InputError
+from evenhand.io.storage import stored
+from evenhand.kernels.threads import in_parallel, is_forked, spans
 from evenhand.limits import check_limit
-from evenhand.storage import stored
-from evenhand.threads import in_parallel, is_forked, spans
 
 _WIDEST_TABLE = 1 << 25
 _AT_ONCE = 1 << 16

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Mask, kernel
 from evenhand.data.ids import Ids
-from evenhand.threads import spans
+from evenhand.kernels.threads import spans
 
 
 def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Array | None = None) -> csr_array:

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, scrambled
 from evenhand.data.pairs import pair_keys, row_codes, values_at
-from evenhand.threads import in_parallel, spans
+from evenhand.kernels.threads import in_parallel, spans
 
 _DRAWS_AT_ONCE = 1 << 17
 

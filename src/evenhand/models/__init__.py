@@ -1,0 +1,1 @@
+"""Methods that learn a model from interactions. Start at `trainer.py`."""

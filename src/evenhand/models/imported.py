@@ -10,20 +10,20 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Floats
 from evenhand.data.dataset import Dataset
-from evenhand.data.event_rule import EventRule, RuleOptions
-from evenhand.data.factors import Factors, is_bare
-from evenhand.data.growth import Growth
 from evenhand.data.ids import Ids
-from evenhand.data.logs import read_log
 from evenhand.data.pairs import code_pairs
-from evenhand.data.sources import GroupColumns, Side, Source
-from evenhand.data.tables import read_factors, read_scores
+from evenhand.data.update import DatasetUpdate
 from evenhand.errors import InputError
+from evenhand.io.readers.event_rule import EventRule, RuleOptions
+from evenhand.io.readers.factors import Factors, is_bare
+from evenhand.io.readers.logs import read_log
+from evenhand.io.readers.tables import read_factors, read_scores
+from evenhand.io.sources import GroupColumns, Side, Source
 from evenhand.models.factor_fit import require_fit
 from evenhand.models.fold_in import fold_in_weights, folded_in
-from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.serving.model import Model
 
 _log = logging.getLogger("evenhand")
 
@@ -40,14 +40,14 @@ class Imported(Trainer):
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
         raise InputError("An imported model cannot be trained again here. Import its new factors or scores.")
 
-    def extend(self, model: Model, growth: Growth) -> Model:
+    def extend(self, model: Model, update: DatasetUpdate) -> Model:
         if isinstance(model.scorer, TableScorer):
-            if growth.vectors:
+            if update.vectors:
                 raise InputError("This model was imported as scores, so it cannot take factors.")
-            return self.model(growth.after, TableScorer(growth.carry_pairs(model.scorer.scores)))
-        scorer = super().extend(model, growth).scorer
+            return self.model(update.after, TableScorer(update.carry_pairs(model.scorer.scores)))
+        scorer = super().extend(model, update).scorer
         assert isinstance(scorer, FactorScorer)
-        for side, given in growth.vectors.items():
+        for side, given in update.vectors.items():
             if (given.bias is not None) != (side in self.biases):
                 raise InputError(f"Give the later {side}s a bias if, and only if, the imported ones had one.")
             ids, vectors = given.ids, given.widened(side) if self.biases else given.vectors
@@ -56,8 +56,8 @@ class Imported(Trainer):
                 raise InputError(
                     f"The {side} factors have {vectors.shape[1]} dimensions; the model, {factors.shape[1]}."
                 )
-            factors[(growth.after.items if side == "item" else growth.after.users).codes(ids)] = vectors
-        return self.model(growth.after, FactorScorer(*scorer.vectors))
+            factors[(update.after.items if side == "item" else update.after.users).codes(ids)] = vectors
+        return self.model(update.after, FactorScorer(*scorer.vectors))
 
 
 def import_model(

@@ -10,15 +10,15 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
-from evenhand.data.event_rule import EventRule, RuleOptions
-from evenhand.data.growth import Growth
-from evenhand.data.held_out import HeldOut
-from evenhand.data.sources import GroupColumns, Source
+from evenhand.data.splitting.held_out import HeldOut
+from evenhand.data.update import DatasetUpdate
 from evenhand.errors import InputError
+from evenhand.io.readers.event_rule import EventRule, RuleOptions
+from evenhand.io.sources import GroupColumns, Source
 from evenhand.method import Method
 from evenhand.models.fold_in import average_for_blank, fold_in_weights, folded_in
-from evenhand.models.model import Model
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
+from evenhand.serving.model import Model
 
 Fold: TypeAlias = tuple[Dataset, csr_array]
 """Training data, and the pairs that are held out from it."""
@@ -81,22 +81,22 @@ class Trainer(Method):
         items = self._embeddings(model).vectors[1]
         return folded_in(model.fold_in, history, items)
 
-    def extend(self, model: Model, growth: Growth) -> Model:
+    def extend(self, model: Model, update: DatasetUpdate) -> Model:
         """Take later users, items and interactions without training again.
 
         Here a vector moves by as much as its fold-in does. An item that nobody has interacted with stays at zero.
         """
         scorer = self._embeddings(model)
-        users, items = growth.carry("user", scorer.vectors[0]), growth.carry("item", scorer.vectors[1])
-        before, after = growth.carry_pairs(model.data.train), growth.after.train
+        users, items = update.carry("user", scorer.vectors[0]), update.carry("item", scorer.vectors[1])
+        before, after = update.carry_pairs(model.data.train), update.after.train
         for own, others, old, new in ((users, items, before, after), (items, users, before.T.tocsr(), after.T.tocsr())):
             rows = np.flatnonzero(np.diff(new.indptr) > np.diff(old.indptr))
             if len(rows):
                 weights = fold_in_weights(own, old, others)
                 own[rows[np.diff(old.indptr)[rows] == 0]] = 0
                 own[rows] += folded_in(weights, new[rows], others) - folded_in(weights, old[rows], others)
-        users = average_for_blank(users, growth.after.user_counts)
-        return self.model(growth.after, scorer.with_vectors(users, items), state=model.state, history=model.history)
+        users = average_for_blank(users, update.after.user_counts)
+        return self.model(update.after, scorer.with_vectors(users, items), state=model.state, history=model.history)
 
     def _embeddings(self, model: Model) -> Embeddings:
         if not isinstance(model.scorer, Embeddings):

@@ -1,0 +1,1 @@
+"""Scorers, and the one engine that turns scores into lists."""

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evenhand.arrays import Array, Codes, Floats
+from evenhand.kernels.threads import spans
 from evenhand.ranking.mlp import MlpScorer
 from evenhand.ranking.scorers import AdjustedScorer, Scorer
-from evenhand.threads import spans
 
 if TYPE_CHECKING:
     import torch

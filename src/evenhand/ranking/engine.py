@@ -13,12 +13,12 @@ from evenhand.arrays import Array, Codes, Floats, kernel
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import position, row_codes
 from evenhand.errors import InputError
+from evenhand.kernels.dots import ItemIndex
+from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst, score_of
+from evenhand.kernels.threads import in_parallel, one_blas_thread, spans, worker_count
 from evenhand.limits import check_limit, check_memory
 from evenhand.ranking.cuda import accelerated
-from evenhand.ranking.dots import ItemIndex
-from evenhand.ranking.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
-from evenhand.threads import in_parallel, one_blas_thread, spans, worker_count
 
 _BLOCK_USERS, _BLOCK_ITEMS = 128, 4096
 _FIRST = np.zeros(1, np.int32)

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from evenhand.arrays import Codes, Floats, kernel
+from evenhand.io.storage import stored
+from evenhand.kernels.threads import spans
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
-from evenhand.storage import stored
-from evenhand.threads import spans
 
 _PAIRS_AT_ONCE = 2048
 """Few enough for a layer's activations to stay in cache."""

@@ -11,9 +11,9 @@ import numpy as np
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, inner_kernel, kernel
 from evenhand.data.pairs import position
-from evenhand.ranking.dots import ABREAST, OPENING, PANEL, TILE, UNIT, dot, in_16_bits, lengths_of
-from evenhand.ranking.heap import keep_best, key_of, replace_worst, score_of
-from evenhand.ranking.simd import above_cuts, bit_count, lowest_bit, stripe_maxima, write_products, written_above
+from evenhand.kernels.dot_blocks import above_cuts, bit_count, lowest_bit, stripe_maxima, write_products, written_above
+from evenhand.kernels.dots import ABREAST, OPENING, PANEL, TILE, UNIT, dot, in_16_bits, lengths_of
+from evenhand.kernels.heap import keep_best, key_of, replace_worst, score_of
 
 _ALL, _NONE = -(2**31), 2**31 - 1
 _DENORMAL = 1e-44

@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.pairs import positions, row_codes
 from evenhand.errors import InputError
+from evenhand.io.storage import stored
+from evenhand.kernels.dots import ItemIndex, pair_dots
 from evenhand.limits import check_limit
-from evenhand.ranking.dots import ItemIndex, pair_dots
-from evenhand.storage import stored
 
 
 class Scorer(ABC):

@@ -1,0 +1,1 @@
+"""Methods that make a model fairer. Start at `repair.py`."""

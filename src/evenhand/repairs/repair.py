@@ -9,15 +9,15 @@ from pydantic import Field, model_validator
 
 from evenhand.arrays import Mask
 from evenhand.data.dataset import each
-from evenhand.data.held_out import HeldOut
-from evenhand.data.sources import GroupColumns, Source
+from evenhand.data.splitting.held_out import HeldOut
 from evenhand.errors import InputError
+from evenhand.io.sources import GroupColumns, Source
 from evenhand.method import Method
-from evenhand.models.model import Model, RepairRecord, Search, Trial
 from evenhand.ranking.engine import check_k
-from evenhand.repairs.budget import Validation, strongest_within
-from evenhand.repairs.judge import Judge
-from evenhand.repairs.scene import Dial, Outcome, Scene
+from evenhand.repairs.budget.evaluator import BudgetEvaluator
+from evenhand.repairs.budget.search import Validation, strongest_within
+from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
+from evenhand.serving.model import Model, RepairRecord, Search, Trial
 
 DEFAULT_MAX_LOSS = 0.03
 BudgetMetric: TypeAlias = Literal["ndcg", "value"]
@@ -63,55 +63,58 @@ class Repair(Method):
         check_k(mdg_depth)
         data = model.data.described(users=users, items=items, user_group=user_group, item_group=item_group)
         codes, seen = None if pool is None else data.pool(pool), data.seen(exclude) if each(exclude) else None
-        scene = Scene(replace(model, data=data.anonymous()), k, mdg_depth, codes, seen=seen)
+        context = RepairContext(replace(model, data=data.anonymous()), k, mdg_depth, codes, seen=seen)
         held_out = None if valid is None else HeldOut.read(data, valid)
         if held_out is not None and not len(held_out):
             raise InputError("The model knows no item of the validation data. Check that both spell ids the same way.")
-        return self.learn(scene, held_out)
+        return self.learn(context, held_out)
 
-    def learn(self, scene: Scene, valid: HeldOut | None) -> Model:
+    def learn(self, context: RepairContext, valid: HeldOut | None) -> Model:
         """`fit` in codes."""
-        return self.learn_windows(scene, [] if valid is None else [(scene, valid)])
+        return self.learn_windows(context, [] if valid is None else [(context, valid)])
 
-    def learn_windows(self, scene: Scene, windows: Sequence[tuple[Scene, HeldOut]]) -> Model:
+    def learn_windows(self, context: RepairContext, windows: Sequence[tuple[RepairContext, HeldOut]]) -> Model:
         """Repair the model of `scene` with what is chosen on windows of validation data, the latest last."""
-        if scene.model.policy is not None:
+        if context.model.policy is not None:
             raise InputError(
-                f"This model's lists come from {scene.model.recipe.method}, not from scores alone, so it cannot be "
+                f"This model's lists come from {context.model.recipe.method}, not from scores alone, so it cannot be "
                 "repaired again. Repair its base model."
             )
-        if scene.pool is not None:
-            scene.model.require_scores(scene.pool)
-        own = replace(scene)  # Work that is shared within this fit must not reach another.
-        windows = [(own if theirs is scene else replace(theirs), valid) for theirs, valid in windows]
+        if context.pool is not None:
+            context.model.require_scores(context.pool)
+        own = replace(context)  # Work that is shared within this fit must not reach another.
+        windows = [(own if theirs is context else replace(theirs), valid) for theirs, valid in windows]
         return self.learn_validated(own, self.validation(windows) if windows else None)
 
-    def validation(self, windows: Sequence[tuple[Scene, HeldOut]]) -> Validation:
+    def validation(self, windows: Sequence[tuple[RepairContext, HeldOut]]) -> Validation:
         self.require_values(all(valid.valued for _, valid in windows))
         metric, seed = "ndcg" if self.budget_on == "ndcg" else "hit_value", self.seed if self.serves_one_user else None
-        judges = [Judge.of(scene, valid, metric=metric, sample_seed=seed) for scene, valid in windows]
-        return Validation(judges, all(valid.later and not scene.cold for scene, valid in windows))
+        evaluators = [BudgetEvaluator.of(context, valid, metric=metric, sample_seed=seed) for context, valid in windows]
+        return Validation(evaluators, all(valid.later and not context.cold for context, valid in windows))
 
     def require_values(self, valued: bool) -> None:
         if self.budget_on == "value" and not valued:
             raise InputError("A budget on value needs what each row is worth. Name that column with --weight-column.")
 
-    def learn_validated(self, scene: Scene, validation: Validation | None) -> Model:
+    def learn_validated(self, context: RepairContext, validation: Validation | None) -> Model:
         strength = self.default_strength if self.strength is None and self.max_loss is None else self.strength
         if validation is None:
             if strength is None:
                 raise InputError(f"{self.name} needs validation data (--valid) to keep a budget; or give a --strength.")
-            return self.tuned(scene, None).apply(scene, strength)
-        method = self.tuned(scene if scene.cold else validation.last.scene, validation)
-        dials, outcomes = [method.dial(judge.scene) for judge in validation.judges], dict[float, Outcome]()
+            return self.tuned(context, None).apply(context, strength)
+        method = self.tuned(context if context.cold else validation.last.context, validation)
+        prepared, results = (
+            [method.prepare(evaluator.context) for evaluator in validation.evaluators],
+            dict[float, RepairResult](),
+        )
         protected = method.protected(validation)
 
         def trial(strength: float) -> Trial:
-            tried = [dial(strength) for dial in dials]
+            tried = [prepare(strength) for prepare in prepared]
             point = validation.trial(strength, tried, protected, max_loss)
-            if validation.last.scene is scene and (max_loss is None or point.bound <= max_loss):
-                outcomes.clear()  # Only the strongest so far can be chosen.
-                outcomes[strength] = tried[-1]
+            if validation.last.context is context and (max_loss is None or point.bound <= max_loss):
+                results.clear()  # Only the strongest so far can be chosen.
+                results[strength] = tried[-1]
             return point
 
         max_loss = None
@@ -122,27 +125,27 @@ class Repair(Method):
             curve = [validation.trial(0.0), *([trial(strength)] if strength else [])]
         metric = validation.last.metric
         search = Search(max_loss, tuple(curve), metric, validation.later and metric == "ndcg")
-        return method.apply(scene, strength, search, outcomes.get(strength))
+        return method.apply(context, strength, search, results.get(strength))
 
-    def tuned(self, scene: Scene, validation: Validation | None) -> Self:
+    def tuned(self, context: RepairContext, validation: Validation | None) -> Self:
         """A copy with the settings that were left open chosen on validation data. They carry over to a refit."""
         return self
 
     @abstractmethod
-    def dial(self, scene: Scene) -> Dial:
+    def prepare(self, context: RepairContext) -> PreparedRepair:
         """The repair itself. Fairness and loss must rise steadily with the strength, from the base lists at 0."""
 
     def protected(self, validation: Validation) -> list[Mask]:
         """Groups of its rows that must keep the budget by themselves, as well as everyone together."""
-        return [validation.rows(lambda judge: judge.light_users)] if validation.later else []
+        return [validation.rows(lambda evaluator: evaluator.light_users)] if validation.later else []
 
     def apply(
-        self, scene: Scene, strength: float, search: Search | None = None, outcome: Outcome | None = None
+        self, context: RepairContext, strength: float, search: Search | None = None, result: RepairResult | None = None
     ) -> Model:
         """The repaired model at a known strength."""
-        base = scene.model
-        if outcome is None:
-            outcome = self.dial(scene)(strength) if strength else Outcome(base.scorer)
+        base = context.model
+        if result is None:
+            result = self.prepare(context)(strength) if strength else RepairResult(base.scorer)
         found = (search or Search())._asdict()
-        record = RepairRecord(base, strength, k=scene.k, mdg_depth=scene.mdg_depth, pool=scene.pool, **found)
-        return Model(base.data, outcome.scorer, self.recipe, outcome.state, base.history, outcome.policy, record)
+        record = RepairRecord(base, strength, k=context.k, mdg_depth=context.mdg_depth, pool=context.pool, **found)
+        return Model(base.data, result.scorer, self.recipe, result.state, base.history, result.policy, record)

@@ -7,17 +7,17 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
-from evenhand.data.columns import is_usual
 from evenhand.data.dataset import each
-from evenhand.data.event_rule import RuleOptions
-from evenhand.data.growth import Growth
-from evenhand.data.logs import read_more
-from evenhand.data.sources import Side, Source
-from evenhand.data.tables import read_factors, read_side_table
+from evenhand.data.update import DatasetUpdate
 from evenhand.errors import InputError
-from evenhand.models.model import Model
+from evenhand.io.columns import is_usual
+from evenhand.io.readers.event_rule import RuleOptions
+from evenhand.io.readers.logs import read_more
+from evenhand.io.readers.tables import read_factors, read_side_table
+from evenhand.io.sources import Side, Source
+from evenhand.repairs.context import RepairContext
 from evenhand.repairs.repair import Repair
-from evenhand.repairs.scene import Scene
+from evenhand.serving.model import Model
 
 
 def update(
@@ -50,7 +50,7 @@ def update(
                 factors[side], tables[side] = table.select(side, *learned), table.drop(learned)
     elif user_factors is not None or item_factors is not None:
         raise InputError(f"Only an imported model takes factors; this one was trained by {model.root.recipe.method}.")
-    growth = Growth.of(
+    update = DatasetUpdate.of(
         model.data,
         None
         if interactions is None
@@ -59,22 +59,22 @@ def update(
         tables.get("item"),
         {side: read_factors(source, side) for side, source in factors.items() if source is not None},
     )
-    seen = growth.after.seen(exclude) if each(exclude) else None
-    return _extended(model, growth, None if pool is None else growth.after.pool(pool), seen)
+    seen = update.after.seen(exclude) if each(exclude) else None
+    return _extended(model, update, None if pool is None else update.after.pool(pool), seen)
 
 
-def _extended(model: Model, growth: Growth, pool: Codes | None, seen: csr_array | None) -> Model:
+def _extended(model: Model, update: DatasetUpdate, pool: Codes | None, seen: csr_array | None) -> Model:
     method, record = model.recipe.build(), model.repair
     if record is None:
-        extended: Model = method.extend(model, growth)
+        extended: Model = method.extend(model, update)
         return extended
-    base = _extended(record.base, growth, pool, seen)
+    base = _extended(record.base, update, pool, seen)
     if pool is None and record.pool is not None:
-        pool = np.sort(growth.codes["item"][record.pool])
+        pool = np.sort(update.codes["item"][record.pool])
         if not model.data.item_counts[record.pool].any():
-            grown = np.union1d(pool, np.flatnonzero(growth.later("item"))).astype(np.int32)
-            still_new = grown[growth.after.item_counts[grown] == 0]
+            grown = np.union1d(pool, np.flatnonzero(update.later("item"))).astype(np.int32)
+            still_new = grown[update.after.item_counts[grown] == 0]
             pool = still_new if len(still_new) else grown
-    scene = Scene(base, record.k, record.mdg_depth, pool, model.state, growth, seen=seen)
+    context = RepairContext(base, record.k, record.mdg_depth, pool, model.state, update, seen=seen)
     repair: Repair = method
-    return repair.apply(scene, record.strength, record.search)
+    return repair.apply(context, record.strength, record.search)

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from evenhand.auditing.result import Audit
+from evenhand.evaluation.result import Audit
 from evenhand.report import answers, item_sections, method_sections, page, user_sections
 from evenhand.report.page import cards, inline, notes
 from evenhand.report.story import Story
 
 if TYPE_CHECKING:
-    from evenhand.studies.run import Run
+    from evenhand.experiments.run import Run
 
 __all__ = ["audit_page", "inline", "run_page"]
 

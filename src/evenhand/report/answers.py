@@ -2,10 +2,10 @@
 
 from markupsafe import Markup
 
-from evenhand.auditing.glossary import term
-from evenhand.auditing.intervals import Estimate
-from evenhand.auditing.result import GroupResult
-from evenhand.data.sources import Side
+from evenhand.evaluation.glossary import term
+from evenhand.evaluation.intervals import Estimate
+from evenhand.evaluation.result import GroupResult
+from evenhand.io.sources import Side
 from evenhand.report.gaps import Gaps
 from evenhand.report.markup import number, render
 from evenhand.report.page import Card, Tone

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from evenhand.arrays import Doubles
-from evenhand.auditing.intervals import Estimate
+from evenhand.evaluation.intervals import Estimate
 from evenhand.report.axes import Axis, Scale, doubles
 from evenhand.report.markup import number, render
 

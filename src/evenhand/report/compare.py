@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
-from evenhand.auditing.glossary import term
-from evenhand.auditing.intervals import Estimate
+from evenhand.evaluation.glossary import term
+from evenhand.evaluation.intervals import Estimate
+from evenhand.experiments.comparison.result import Comparison, Entry
 from evenhand.report.charts import PALETTE, Axis, Bars, Rule, Series, bars, plot
 from evenhand.report.markup import number
 from evenhand.report.page import Card, Cell, Section, cards, cell, facts, notes, page, table
-from evenhand.studies.comparing.result import Comparison, Entry
 
 _Point = Mapping[str, Estimate]
 

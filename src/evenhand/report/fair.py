@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from evenhand.experiments.reproductions.fair.corpora import CORPORA
+from evenhand.experiments.reproductions.fair.results import HEADINGS, Finding, Reproduction, Row
 from evenhand.report.charts import Axis, Bars, Series, bars, plot
 from evenhand.report.page import Block, Section, notes, page, table
-from evenhand.studies.fair.corpora import CORPORA
-from evenhand.studies.fair.results import HEADINGS, Finding, Reproduction, Row
 
 _GUIDE = (
     "Each user ranks their test items among 10 items that they never touched, and the top 10 is graded. Columns marked "

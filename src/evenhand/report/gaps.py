@@ -12,9 +12,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from evenhand.arrays import Array, Doubles, Mask
-from evenhand.auditing.intervals import Estimate
-from evenhand.auditing.metrics import ratio
-from evenhand.auditing.result import Audit, GroupResult
+from evenhand.evaluation.intervals import Estimate
+from evenhand.evaluation.metrics import ratio
+from evenhand.evaluation.result import Audit, GroupResult
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ import polars as pl
 from markupsafe import Markup
 
 from evenhand.arrays import Array, Doubles
-from evenhand.auditing.glossary import term
-from evenhand.auditing.intervals import Estimate
-from evenhand.auditing.metrics import ratio
-from evenhand.auditing.result import GroupResult
 from evenhand.data.groups import HEAD_SHARE
+from evenhand.evaluation.glossary import term
+from evenhand.evaluation.intervals import Estimate
+from evenhand.evaluation.metrics import ratio
+from evenhand.evaluation.result import GroupResult
 from evenhand.report.charts import GREY, ORANGE, PALE, Axis, Bars, Rule, Series, bars, plot, split_bars
 from evenhand.report.page import Block, Cell, Section, cell, table
 from evenhand.report.story import Story, heading, short

@@ -6,14 +6,14 @@ from typing import Any
 
 from markupsafe import Markup
 
-from evenhand.auditing.glossary import term
-from evenhand.models.model import RepairRecord
+from evenhand.evaluation.glossary import term
 from evenhand.registry import METHODS, method_class
 from evenhand.report.answers import SHARES, VERDICTS, direction
 from evenhand.report.charts import BLUE, ORANGE, Axis, Rule, Series, plot
 from evenhand.report.markup import MISSING, number
 from evenhand.report.page import Block, Cell, Section, cell, facts, table
 from evenhand.report.story import Story
+from evenhand.serving.model import RepairRecord
 
 _SPLITS = {"random": "at random", "time": "by time", "new-items": "by new items", "given": "as given"}
 

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from evenhand.auditing.grader import REFERENCES
+from evenhand.evaluation.evaluator import REFERENCES
+from evenhand.experiments.reproductions.new_items.published import METRICS
+from evenhand.experiments.reproductions.new_items.study import Reproduction, Row
 from evenhand.report.charts import GREY, INK, Axis, Series, plot
 from evenhand.report.page import Block, Cell, Section, page, table
-from evenhand.studies.new_items.published import METRICS
-from evenhand.studies.new_items.study import Reproduction, Row
 
 _GUIDE = (
     "The test items are new, and every user ranks them among themselves. An item's MDG is its mean discounted rank, to "

@@ -6,7 +6,7 @@ from typing import Literal
 
 from markupsafe import Markup
 
-from evenhand.auditing.intervals import Estimate
+from evenhand.evaluation.intervals import Estimate
 from evenhand.report.markup import number, render
 
 Tone = Literal["good", "bad", "plain", "quiet"]

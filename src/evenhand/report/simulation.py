@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
+from evenhand.experiments.simulation.result import TERMS, Simulation, over_seeds
 from evenhand.report.charts import PALETTE, Axis, Series, plot
 from evenhand.report.markup import number
 from evenhand.report.method_sections import method_facts
 from evenhand.report.page import Block, Card, Cell, Section, Tone, cards, cell, facts, page, table
-from evenhand.studies.simulate_result import TERMS, Simulation, over_seeds
 
 _SHARES = ("coverage", "head_share", "new_reach", "new_reach_min20", "new_unclicked", "reach", "shown")
 _ON_CARDS = ("total_clicks", "gini", "reo", "new_reach", "new_reach_min20")

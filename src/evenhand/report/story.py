@@ -10,15 +10,15 @@ import polars as pl
 import polars.selectors as cs
 
 from evenhand.arrays import Doubles
-from evenhand.auditing.intervals import Estimate
-from evenhand.auditing.result import Audit, GroupResult
-from evenhand.data.sources import Side
+from evenhand.evaluation.intervals import Estimate
+from evenhand.evaluation.result import Audit, GroupResult
+from evenhand.io.sources import Side
 from evenhand.report.charts import BLUE, ORANGE
 from evenhand.report.gaps import Gaps
 from evenhand.report.markup import number
 
 if TYPE_CHECKING:
-    from evenhand.studies.run import Run
+    from evenhand.experiments.run import Run
 
 _TITLE_COLUMNS = ("title", "name", "item_name", "product_name", "product_title", "label")
 _DEFAULT_GROUPS = {"head": "Popular 5%", "tail": "Long tail", "active": "Most active 5%", "rest": "Less active"}

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
-from evenhand.auditing.glossary import term
-from evenhand.auditing.result import GroupResult
+from evenhand.evaluation.glossary import term
+from evenhand.evaluation.result import GroupResult
 from evenhand.report.charts import Axis, Bars, bars
 from evenhand.report.item_sections import reference_bars
 from evenhand.report.markup import render

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from evenhand.arrays import Array, Doubles, Floats
-from evenhand.threads import spans
+from evenhand.kernels.threads import spans
 
 _ROWS_AT_ONCE = 1 << 16
 

@@ -10,12 +10,12 @@ import polars as pl
 
 from evenhand.arrays import Array
 from evenhand.data.ids import Ids
-from evenhand.data.output import atomic_folder, check_folder, write_table
 from evenhand.errors import InputError
-from evenhand.models.model import Model
+from evenhand.io.output.atomic import atomic_folder, check_folder, write_table
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
 from evenhand.registry import method_class
 from evenhand.serving.basis import IndexBasis, user_moments
+from evenhand.serving.model import Model
 from evenhand.serving.steps import steps_of
 
 FILES = tuple(f"{side}_{kind}.parquet" for kind in ("factors", "adjustments") for side in ("user", "item"))

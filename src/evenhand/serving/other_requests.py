@@ -14,12 +14,12 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
 from evenhand.data.pairs import pair_matrix, union
-from evenhand.models.cohort import scorer_of, with_users
-from evenhand.models.model import Model
+from evenhand.data.user_subset import scorer_of, with_users
 from evenhand.ranking.engine import Ranked, Request, top_k
+from evenhand.ranking.levels import UserLevels
 from evenhand.ranking.scorers import FactorScorer
-from evenhand.repairs.levels import UserLevels
-from evenhand.repairs.scene import Adjustment
+from evenhand.repairs.context import Adjustment
+from evenhand.serving.model import Model
 from evenhand.serving.steps import steps_of
 
 SAMPLE_USERS = 500

@@ -17,12 +17,12 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.ids import Ids
-from evenhand.data.logs import read_more
 from evenhand.data.pairs import pair_matrix, union
-from evenhand.data.sources import as_file
-from evenhand.data.tables import id_series, read_ids, read_pairs, read_scores
 from evenhand.errors import InputError
-from evenhand.threads import is_forked
+from evenhand.io.readers.logs import read_more
+from evenhand.io.readers.tables import id_series, read_ids, read_pairs, read_scores
+from evenhand.io.sources import as_file
+from evenhand.kernels.threads import is_forked
 
 _CLEAN_COLUMNS = frozenset(("user", "item", "rank", "score", "timestamp", "fallback"))
 _FEW_ROWS = 5_000

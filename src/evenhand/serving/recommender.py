@@ -13,13 +13,13 @@ from evenhand.arrays import Array, Codes, Floats, Mask
 from evenhand.data.dataset import Dataset
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import row_codes, union, with_values
+from evenhand.data.user_subset import UserSubset, scorer_of, with_users
 from evenhand.errors import InputError
-from evenhand.models.cohort import Cohort, scorer_of, with_users
-from evenhand.models.model import Model
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.engine import Ranked, Request, rank
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer, TableScorer
-from evenhand.repairs.fallback import Fallback
+from evenhand.serving.fallback import Fallback
+from evenhand.serving.model import Model
 from evenhand.serving.other_requests import OtherRequests, continued, weakened
 from evenhand.serving.query import Query
 from evenhand.serving.score_scale import ScoreScale
@@ -120,19 +120,19 @@ class Recommender:
             ranked = model.rank(_request(query, rows[order], data, more))
             return replace(ranked, users=order[ranked.users])
         model.require_independent_lists()
-        cohort = Cohort.of_known(data, codes)
-        scorer = self._rescored(query, rows, codes, cohort) if query.scored else scorer_of(model.scorer, codes)
-        return rank(scorer, model.policy, cohort, _request(query, rows, cohort, more))
+        subset = UserSubset.of_known(data, codes)
+        scorer = self._rescored(query, rows, codes, subset) if query.scored else scorer_of(model.scorer, codes)
+        return rank(scorer, model.policy, subset, _request(query, rows, subset, more))
 
     def _of_visitors(self, query: Query, rows: Array) -> Ranked:
         self.model.require_independent_lists()
-        cohort = Cohort.of(self.model.data, _some(query.users, rows), _rows(query.history, rows))
-        scorer = self._rescored(query, rows, None, cohort) if query.scored else self._from_history(cohort)
-        return rank(scorer, self.model.policy, cohort, _request(query, rows, cohort, [query.excluded]))
+        subset = UserSubset.of(self.model.data, _some(query.users, rows), _rows(query.history, rows))
+        scorer = self._rescored(query, rows, None, subset) if query.scored else self._from_history(subset)
+        return rank(scorer, self.model.policy, subset, _request(query, rows, subset, [query.excluded]))
 
     def _of_cold(self, query: Query, rows: Array) -> Ranked:
         model = self.model
-        cohort = Cohort.of(model.data, _some(query.users, rows))
+        subset = UserSubset.of(model.data, _some(query.users, rows))
         # Nothing is selling in a pool of new items, so there the average user's scores serve.
         by_average = query.pool is not None and not model.data.item_counts[query.pool].any()
         by_average = (
@@ -140,25 +140,25 @@ class Recommender:
             and isinstance(model.root.scorer, Embeddings)
             and all(step.serves_visitors for step in self._steps)
         )
-        scorer = self._from_history(cohort) if by_average else self._fallback.scorer(cohort)
+        scorer = self._from_history(subset) if by_average else self._fallback.scorer(subset)
         return rank(
             scorer,
             model.policy if model.serves_one_user else None,
-            cohort,
-            _request(query, rows, cohort, [query.excluded]),
+            subset,
+            _request(query, rows, subset, [query.excluded]),
         )
 
-    def _rescored(self, query: Query, rows: Array, codes: Codes | None, cohort: Cohort) -> Scorer:
+    def _rescored(self, query: Query, rows: Array, codes: Codes | None, subset: UserSubset) -> Scorer:
         scores = _rows(query.candidates, rows)
         if self._steps or self.model.policy is not None:
             owners = None if codes is None else codes[row_codes(scores)]
             scores = with_values(scores, self._score_scale.fitted(scores.indptr, scores.data, owners, scores.indices))
         for step in self._steps:
-            scores = step.rescored(scores, codes, cohort)
+            scores = step.rescored(scores, codes, subset)
         return TableScorer(scores)
 
-    def _from_history(self, cohort: Cohort) -> Scorer:
-        root, history = self.model.root, cohort.train
+    def _from_history(self, subset: UserSubset) -> Scorer:
+        root, history = self.model.root, subset.train
         if not isinstance(root.scorer, Embeddings):
             raise InputError(
                 f"This {root.recipe.method} model has no vectors from which to score a user whom it does not know. "
@@ -173,7 +173,7 @@ class Recommender:
         else:
             scorer = root.scorer.with_vectors(vectors, root.scorer.vectors[1])
         for step in self._steps:
-            scorer = step.for_visitors(scorer, cohort)
+            scorer = step.for_visitors(scorer, subset)
         return scorer
 
     def _at(self, share: float) -> "Recommender":

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
-from evenhand.models.cohort import scorer_of
-from evenhand.models.model import Model
+from evenhand.data.user_subset import scorer_of
 from evenhand.ranking.engine import Request, top_k
+from evenhand.serving.model import Model
 
 _FEWEST = 5
 """Fewer scores say nothing of their scale."""

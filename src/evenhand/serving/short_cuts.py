@@ -14,10 +14,10 @@ import polars as pl
 from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import one_row
-from evenhand.models.cohort import Cohort
-from evenhand.models.model import Model
+from evenhand.data.user_subset import UserSubset
 from evenhand.ranking.engine import best_of_one, top_k_of_one
 from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.serving.model import Model
 from evenhand.serving.other_requests import OtherRequests
 from evenhand.serving.score_scale import ScoreScale
 from evenhand.serving.steps import Step
@@ -32,7 +32,7 @@ class ShortCuts:
     other_requests: OtherRequests | None
     steps: list[Step]
     score_scale: ScoreScale
-    from_history: Callable[[Cohort], Scorer]
+    from_history: Callable[[UserSubset], Scorer]
 
     def for_known_user(self, users: Any, k: int, exclude: Any) -> pl.DataFrame | None:
         scorer, data = self.model.scorer, self.model.data
@@ -59,9 +59,9 @@ class ShortCuts:
         if not isinstance(self.model.scorer, FactorScorer) or not self._is_top_k(k):
             return None
         row = one_row(np.array(items, np.int32), np.ones(len(items), np.float32), len(data.items))
-        cohort = Cohort.of(data, Ids(pl.Series("user", [user], pl.String)), row)
-        scorer = cast(FactorScorer, self.from_history(cohort))
-        return self._table(cohort.users.labels, 0, *top_k_of_one(scorer, 0, cohort.blocked.indices, k))
+        subset = UserSubset.of(data, Ids(pl.Series("user", [user], pl.String)), row)
+        scorer = cast(FactorScorer, self.from_history(subset))
+        return self._table(subset.users.labels, 0, *top_k_of_one(scorer, 0, subset.blocked.indices, k))
 
     def reranked(self, table: Any, k: int) -> pl.DataFrame | None:
         if not _is_small_table(table) or table.width == 2 or not self._is_top_k(k):

@@ -10,11 +10,11 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes, with_values
+from evenhand.data.user_subset import with_users
 from evenhand.errors import InputError
-from evenhand.models.cohort import with_users
-from evenhand.models.model import Model
 from evenhand.ranking.scorers import AdjustedScorer, FactorScorer, Scorer, TableScorer
-from evenhand.repairs.scene import ALL, Adjustment
+from evenhand.repairs.context import ALL, Adjustment
+from evenhand.serving.model import Model
 
 _MOST_EXAMPLES = 50_000
 
@@ -50,15 +50,15 @@ class Step:
                 raise self._only_for_known_users()
             return adjustment.of(scorer)
         if adjustment is None:
-            return with_users(repaired, _traits(scorer.user_factors, visitors.train, repaired) @ self._user_map)
+            return with_users(repaired, _features(scorer.user_factors, visitors.train, repaired) @ self._user_map)
         return adjustment.of_users(scorer, repaired)
 
-    def rescored(self, scores: csr_array, users: Codes | None, cohort: Dataset) -> csr_array:
+    def rescored(self, scores: csr_array, users: Codes | None, subset: Dataset) -> csr_array:
         """Repair a row of scores for each of a cohort: the model's `users`, or with None visitors."""
         rows = row_codes(scores)
         if users is not None:
             values = self.of_known(scores.data, users[rows], scores.indices)
-        elif (adjustment := self._adjustment_for(TableScorer(scores), cohort)) is not None:
+        elif (adjustment := self._adjustment_for(TableScorer(scores), subset)) is not None:
             items, columns = np.unique(scores.indices, return_inverse=True)
             narrow = csr_array((scores.data, columns, scores.indptr), shape=(scores.shape[0], len(items)))
             values = adjustment.part(ALL, items).of(TableScorer(narrow)).pairs(rows, columns.astype(np.int32))
@@ -93,8 +93,8 @@ class Step:
         """For a repair with no rule for other users: a regression of the repaired vector, fitted on the known ones."""
         before, after = cast(FactorScorer, self.base.scorer), cast(FactorScorer, self.repaired.scorer)
         rows = slice(None, None, 1 + before.shape[0] // _MOST_EXAMPLES)
-        traits = _traits(before.user_factors[rows], self.base.data.train[rows], after)
-        return np.asarray(np.linalg.lstsq(traits, after.user_factors[rows], rcond=1e-6)[0], np.float64)
+        features = _features(before.user_factors[rows], self.base.data.train[rows], after)
+        return np.asarray(np.linalg.lstsq(features, after.user_factors[rows], rcond=1e-6)[0], np.float64)
 
     def _only_for_known_users(self) -> InputError:
         return InputError(
@@ -103,7 +103,7 @@ class Step:
         )
 
 
-def _traits(vectors: Floats, history: csr_array, repaired: FactorScorer) -> Doubles:
+def _features(vectors: Floats, history: csr_array, repaired: FactorScorer) -> Doubles:
     """The base vector alone is not enough: `scale` and `gen` move a user by the items that they chose."""
     sums, sizes = history @ repaired.item_factors, np.maximum(np.diff(history.indptr), 1)[:, None]
     return np.hstack([vectors, np.ones(sizes.shape), sums / sizes, sums / np.sqrt(sizes)])

@@ -10,19 +10,19 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from evenhand.arrays import Array, Codes
-from evenhand.auditing.audit import check_options
-from evenhand.auditing.grader import REFERENCES, Grader, reference_lists
-from evenhand.auditing.lists import list_matrix
-from evenhand.auditing.result import Audit
-from evenhand.auditing.sums import Shard, Sums, buckets_of, tally
-from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.groups import POPULARITY_NAMES, Groups
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import pair_sums, union
-from evenhand.data.tables import read_ids, read_lists
 from evenhand.errors import InputError
+from evenhand.evaluation.audit import check_options
+from evenhand.evaluation.evaluator import REFERENCES, Evaluator, reference_lists
+from evenhand.evaluation.lists import list_matrix
+from evenhand.evaluation.result import Audit
+from evenhand.evaluation.sums import Shard, Sums, buckets_of, tally
+from evenhand.io.readers.event_rule import EventRule, RuleOptions
+from evenhand.io.readers.tables import read_ids, read_lists
 from evenhand.spark import tables
-from evenhand.spark.census import Census, Place
+from evenhand.spark.global_counts import GlobalCounts, Place
 from evenhand.spark.items import Items
 from evenhand.spark.shards import Rows, kept, one_table, plain_errors, shards, shared
 from evenhand.spark.tables import SparkSource
@@ -69,22 +69,28 @@ def audit(
         raise InputError("The pool has no items, so there is nothing to audit.")
     rows = shards({name: frame for name, frame in given.items() if frame is not None}, ordered=True)
     with plain_errors(), kept(rows):
-        census = Census.taken(rows, Ids.of(*pooled) if pooled else None)
+        global_counts = GlobalCounts.taken(rows, Ids.of(*pooled) if pooled else None)
         data = Items.counted(
-            census, *pooled, items=items, item_group=item_group, user_group=user_group, rule=event_rule
+            global_counts, *pooled, items=items, item_group=item_group, user_group=user_group, rule=event_rule
         )
-        grader = Grader.of(data, data.train, k=k, mdg_depth=mdg_depth, pool=data.pool(pooled[0]) if pooled else None)
-        catalogue = replace(grader.catalogue, light_up_to=census.light_up_to, valued="value" in tested.columns)
-        grader = replace(grader, catalogue=catalogue)
-        plan = _Plan(data, grader, census.places(), intervals, REFERENCES if references else ())
+        evaluator = Evaluator.of(
+            data, data.train, k=k, mdg_depth=mdg_depth, pool=data.pool(pooled[0]) if pooled else None
+        )
+        catalogue = replace(
+            evaluator.catalogue, light_up_to=global_counts.light_up_to, valued="value" in tested.columns
+        )
+        evaluator = replace(evaluator, catalogue=catalogue)
+        plan = _Plan(data, evaluator, global_counts.places(), intervals, REFERENCES if references else ())
         with shared(rows.context, plan) as sent:
             # A bucket has tables over all the items, so a task takes whole buckets and not a part of every one.
             pieces = rows.flatMap(lambda shard: sent.value.pieces(shard))
-            buckets = pieces.groupByKey(min(grader.catalogue.folds, rows.getNumPartitions()))
+            buckets = pieces.groupByKey(min(evaluator.catalogue.folds, rows.getNumPartitions()))
             found = dict(buckets.flatMap(lambda bucket: sent.value.sums(*bucket)).reduceByKey(add).collect())
     theirs = {ranker: found.pop(ranker) for ranker in plan.rankers}
     names = POPULARITY_NAMES["user"] if data.labels is None else data.labels[1].names
-    result = grader.summary(_by_bucket(found, grader.catalogue.folds if intervals else 1), theirs, names, mdg_shares)
+    result = evaluator.summary(
+        _by_bucket(found, evaluator.catalogue.folds if intervals else 1), theirs, names, mdg_shares
+    )
     _require_matching_ids(result, vouched=bool(pooled) or items is not None)
     for note in result.notes:
         logging.getLogger("evenhand").warning(note)
@@ -96,7 +102,7 @@ class _Plan:
     """What every executor is sent."""
 
     data: Items
-    grader: Grader
+    evaluator: Evaluator
     """Of no users."""
     places: dict[int, Place]
     intervals: bool
@@ -105,33 +111,33 @@ class _Plan:
     def pieces(self, rows: Rows) -> Iterator[tuple[int, _Piece]]:
         """A shard's lists and data in codes, cut up by bucket."""
         users, items, place = rows.users(), self.data.items, self.places[rows.number]
-        cohort, pairs = self.data.cohort(rows, users), rows.pairs(users, items, "exclude", "candidates")
+        subset, pairs = self.data.subset(rows, users), rows.pairs(users, items, "exclude", "candidates")
         tested = rows.tables["test"]
         values = tested["value"].to_numpy() if "value" in tested.columns else None
-        shard = Grader.of(
-            cohort,
-            pair_sums(users.codes(tested["user"]), items.codes(tested["item"]), cohort.shape, values),
-            seen=union(cohort.blocked, pairs["exclude"]) if "exclude" in pairs else None,
-            pool=self.grader.request.pool,
+        shard = Evaluator.of(
+            subset,
+            pair_sums(users.codes(tested["user"]), items.codes(tested["item"]), subset.shape, values),
+            seen=union(subset.blocked, pairs["exclude"]) if "exclude" in pairs else None,
+            pool=self.evaluator.request.pool,
             candidates=pairs.get("candidates"),
         ).shard
-        by_activity = Groups.of_labels(np.where(place.active(cohort.user_counts), 0, 1), POPULARITY_NAMES["user"])
-        groups = by_activity if cohort.user_group is None else cohort.user_groups
+        by_activity = Groups.of_labels(np.where(place.active(subset.user_counts), 0, 1), POPULARITY_NAMES["user"])
+        groups = by_activity if subset.user_group is None else subset.user_groups
         shard = replace(shard, keys=place.keys(shard.keys), groups=groups)
-        listed, lists = rows.tables["lists"], np.full((len(users), self.grader.request.k), -1, np.int32)
+        listed, lists = rows.tables["lists"], np.full((len(users), self.evaluator.request.k), -1, np.int32)
         if len(listed):
             matrix = list_matrix(
                 read_lists(listed, "a shard of the lists", [listed["item"]]), users, items, lists.shape[1]
             )
             lists[:, : matrix.shape[1]] = matrix
-        buckets = buckets_of(shard.keys, self.grader.catalogue.folds)
+        buckets = buckets_of(shard.keys, self.evaluator.catalogue.folds)
         for bucket in np.unique(buckets).tolist():
             chosen = np.flatnonzero(buckets == bucket)
             yield bucket, (lists[chosen], _some(shard, chosen))
 
     def sums(self, bucket: int, pieces: Iterable[_Piece]) -> Iterator[tuple[int | str, Sums]]:
         lists, parts = zip(*pieces, strict=True)
-        shard, catalogue = _stacked(parts), self.grader.catalogue
+        shard, catalogue = _stacked(parts), self.evaluator.catalogue
         yield bucket if self.intervals else 0, tally(np.concatenate(lists), shard, catalogue, 1)
         for ranker in self.rankers:
             yield ranker, tally(reference_lists(ranker, shard, catalogue), shard, catalogue, 1)

@@ -13,26 +13,26 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from evenhand.arrays import Array
+from evenhand.data.user_subset import UserSubset, with_users
 from evenhand.errors import InputError
-from evenhand.models.cohort import Cohort, with_users
-from evenhand.models.model import Model
+from evenhand.kernels.threads import spans
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.repairs.balance.prices import Prices, sample_size
+from evenhand.repairs.context import Adjustment
 from evenhand.repairs.repair import Repair
-from evenhand.repairs.scene import Adjustment
+from evenhand.serving.model import Model
 from evenhand.serving.steps import Step
 from evenhand.spark.items import Items
 from evenhand.spark.shards import Rows, plain_errors, shards
-from evenhand.threads import spans
 
 _ITEMS_IN_A_RECORD = 250_000
 _log = logging.getLogger("evenhand")
 
 
-def scored(item_side: Model, rows: Rows) -> tuple[Cohort, Scorer]:
+def scored(item_side: Model, rows: Rows) -> tuple[UserSubset, Scorer]:
     """The users of a shard who have factors, and the model's scores for them."""
     model = of_shard(item_side, rows)
-    return cast(Cohort, model.data), model.scorer
+    return cast(UserSubset, model.data), model.scorer
 
 
 def of_shard(item_side: Model, rows: Rows) -> Model:
@@ -46,15 +46,15 @@ def of_shard(item_side: Model, rows: Rows) -> Model:
                 f"The user factors have {given.shape[1]} dimensions and the item factors {vectors.shape[1]}."
             )
         vectors[users.codes(ids)] = given
-    cohort = data.cohort(rows, users)
+    subset = data.subset(rows, users)
 
     def joined(model: Model) -> Model:
         if model.repair is None:
-            return Model(cohort, with_users(root, vectors), model.recipe)
+            return Model(subset, with_users(root, vectors), model.recipe)
         base = joined(model.repair.base)
         unchanged = model.scorer is model.repair.base.scorer
-        scorer = base.scorer if unchanged else Step(model.repair.base, model).for_visitors(base.scorer, cohort)
-        return replace(model, data=cohort, scorer=scorer, repair=replace(model.repair, base=base))
+        scorer = base.scorer if unchanged else Step(model.repair.base, model).for_visitors(base.scorer, subset)
+        return replace(model, data=subset, scorer=scorer, repair=replace(model.repair, base=base))
 
     return joined(item_side)
 

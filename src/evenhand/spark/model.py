@@ -15,23 +15,23 @@ from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, DataType, FloatType, IntegerType, LongType, StringType, StructType
 
 from evenhand.arrays import Floats
-from evenhand.data.event_rule import EventRule, RuleOptions
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import union
-from evenhand.data.tables import read_factors
 from evenhand.errors import InputError
+from evenhand.io.readers.event_rule import EventRule, RuleOptions
+from evenhand.io.readers.tables import read_factors
 from evenhand.models.imported import Imported
-from evenhand.models.model import Model, labelled
 from evenhand.ranking.engine import Request, check_k, top_k
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.repairs.repair import Repair
 from evenhand.serving.basis import IndexBasis, user_moments
 from evenhand.serving.export import vector_column
+from evenhand.serving.model import Model, labelled
 from evenhand.serving.other_requests import SAMPLE_USERS, OtherRequests, continued, weakened
 from evenhand.serving.steps import steps_of
 from evenhand.spark import tables
-from evenhand.spark.census import Census
 from evenhand.spark.fitting import Fitting, of_shard, sample_of, scored
+from evenhand.spark.global_counts import GlobalCounts
 from evenhand.spark.items import Items
 from evenhand.spark.shards import Rows, map_rows, one_table, plain_errors, shards
 from evenhand.spark.tables import SparkSource
@@ -80,16 +80,16 @@ class SparkModel:
 
         def lists(rows: Rows) -> pl.DataFrame:
             model = of_shard(sent.value, rows)
-            cohort, (first, later) = model.data, (weakened(model, share).scorer for share in shares)
-            pairs = rows.pairs(cohort.users, cohort.items, "exclude", "candidates")
-            seen = union(cohort.blocked, pairs["exclude"]) if "exclude" in pairs else cohort.blocked
+            subset, (first, later) = model.data, (weakened(model, share).scorer for share in shares)
+            pairs = rows.pairs(subset.users, subset.items, "exclude", "candidates")
+            seen = union(subset.blocked, pairs["exclude"]) if "exclude" in pairs else subset.blocked
             request = Request.everyone(seen, depth, items, pairs.get("candidates"))
             ranked = top_k(first, request)
             if k > depth:
                 ranked = continued(
-                    ranked, k, seen, len(cohort.items), lambda n, seen: top_k(later, replace(request, k=n, seen=seen))
+                    ranked, k, seen, len(subset.items), lambda n, seen: top_k(later, replace(request, k=n, seen=seen))
                 )
-            return labelled(ranked, cohort)
+            return labelled(ranked, subset)
 
         columns = {"user": self._user_type, "item": self._item_type, "rank": IntegerType(), "score": FloatType()}
         return map_rows(given, lists, _schema(columns))
@@ -122,8 +122,8 @@ class SparkModel:
         items = cast(FactorScorer, self.item_side.scorer).item_factors
 
         def vectors(rows: Rows) -> tuple[Ids, Floats]:
-            cohort, scorer = scored(sent.value, rows)
-            return cohort.users, cast(FactorScorer, scorer).user_factors
+            subset, scorer = scored(sent.value, rows)
+            return subset.users, cast(FactorScorer, scorer).user_factors
 
         if steps_of(self.item_side):
             with plain_errors():
@@ -203,18 +203,20 @@ def import_model(
             "factors", sql.array_append("factors", sql.lit(1).cast("float"))
         )
     with plain_errors():
-        census = Census.taken(shards(by_user, ordered=False))
-    data = Items.counted(census, item_ids, items=items, item_group=item_group, user_group=user_group, rule=event_rule)
+        global_counts = GlobalCounts.taken(shards(by_user, ordered=False))
+    data = Items.counted(
+        global_counts, item_ids, items=items, item_group=item_group, user_group=user_group, rule=event_rule
+    )
     placed = np.zeros((len(data.items), vectors.shape[1]), np.float32)
     placed[data.items.codes(item_ids)] = vectors
-    n_users = sum(shard.with_factors for shard in census.shards.values())
-    _check_overlap(census, n_users, data, item_ids)
+    n_users = sum(shard.with_factors for shard in global_counts.shards.values())
+    _check_overlap(global_counts, n_users, data, item_ids)
     return SparkModel(Model(data, FactorScorer(placed[:0], placed), Imported().recipe), by_user, n_users)
 
 
-def _check_overlap(census: Census, with_factors: int, data: Items, item_ids: pl.Series) -> None:
-    users = sum(shard.by_count.total() for shard in census.shards.values())
-    trained = sum(shard.with_data for shard in census.shards.values())
+def _check_overlap(global_counts: GlobalCounts, with_factors: int, data: Items, item_ids: pl.Series) -> None:
+    users = sum(shard.by_count.total() for shard in global_counts.shards.values())
+    trained = sum(shard.with_data for shard in global_counts.shards.values())
     without = users - with_factors
     if without == trained:
         raise InputError("No user of the factors is in the training data. Check that both spell ids the same way.")

@@ -22,8 +22,8 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Floats
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs
-from evenhand.data.tables import read_factors
 from evenhand.errors import InputError
+from evenhand.io.readers.tables import read_factors
 from evenhand.spark.tables import common_type
 
 _ROWS_IN_A_BATCH = 1 << 16

@@ -12,15 +12,15 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ArrayType, IntegralType, NumericType, StringType, StructType
 
-from evenhand.data.columns import Wanted
 from evenhand.data.dataset import each
-from evenhand.data.event_rule import EventRule
-from evenhand.data.item_cells import PADDING
-from evenhand.data.logs import judged_columns, wanted_by
-from evenhand.data.sources import File, as_file
-from evenhand.data.table import Choice, Table
-from evenhand.data.tables import find_column
 from evenhand.errors import InputError
+from evenhand.io.columns import Wanted
+from evenhand.io.item_cells import PADDING
+from evenhand.io.readers.event_rule import EventRule
+from evenhand.io.readers.logs import judged_columns, wanted_by
+from evenhand.io.readers.tables import find_column
+from evenhand.io.sources import File, as_file
+from evenhand.io.table import Choice, Table
 
 SparkSource: TypeAlias = DataFrame | str | os.PathLike[str] | File
 """A DataFrame, or the path of Parquet that Spark can read."""

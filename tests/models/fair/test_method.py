@@ -3,10 +3,10 @@ import polars as pl
 import pytest
 
 import evenhand as eh
-from evenhand.auditing.grader import Grader
 from evenhand.data.dataset import Dataset
-from evenhand.models.fair.inputs import Inputs
-from evenhand.studies.fair.probes import recovery
+from evenhand.evaluation.evaluator import Evaluator
+from evenhand.experiments.reproductions.fair.probes import recovery
+from evenhand.models.neural.fair.inputs import Inputs
 
 torch = pytest.importorskip("torch")
 
@@ -29,8 +29,8 @@ def test_it_is_the_discriminators_that_hide_the_groups_and_even_out_the_lists(ba
     for side, groups in enumerate((data.user_groups, data.item_groups)):
         found, left = (recovery(model.scorer.vectors[side], groups.labels, 0)["linear"] for model in (fair, idle))
         assert found < left - 0.15
-    grader = Grader.of(data, data.known_pairs(parts.valid, "the held-out pairs"))
-    ours, theirs = (grader.values(model.rank(grader.request)) for model in (fair, idle))
+    evaluator = Evaluator.of(data, data.known_pairs(parts.valid, "the held-out pairs"))
+    ours, theirs = (evaluator.values(model.rank(evaluator.request)) for model in (fair, idle))
     assert ours["head_share"] < theirs["head_share"] / 2
     assert ours["ndcg"] > 0.4 * theirs["ndcg"]
 
@@ -76,7 +76,7 @@ def test_each_setting_reaches_the_model(ratings, change):
 
 
 def test_an_iteration_takes_n_d_and_n_g_updates(base):
-    from evenhand.models.fair.game import Game
+    from evenhand.models.neural.fair.game import Game
 
     method = eh.FAiR(n_d=3, n_g=2)
     game = Game(method, base.data, Inputs.of(method, base.data, *base.scorer.vectors), torch.device("cpu"))

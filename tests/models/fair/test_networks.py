@@ -3,10 +3,10 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from evenhand.models.fair import FAiR  # noqa: E402
-from evenhand.models.fair.discriminators import Discriminator, Evidence, scale_evidence  # noqa: E402
-from evenhand.models.fair.filters import Filter  # noqa: E402
-from evenhand.models.fair.predictor import Predictor  # noqa: E402
+from evenhand.models.neural.fair import FAiR  # noqa: E402
+from evenhand.models.neural.fair.discriminators import Discriminator, Evidence, scale_evidence  # noqa: E402
+from evenhand.models.neural.fair.filters import Filter  # noqa: E402
+from evenhand.models.neural.fair.predictor import Predictor  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -56,12 +56,12 @@ def test_the_served_scores_are_the_trained_networks(kind, film):
 
 @pytest.mark.parametrize("loss", ["minimax", "flipped"])
 def test_the_generators_loss_for_three_groups(loss):
-    judge = Discriminator(FAiR(generator_loss=loss), 4, 3, strength=1, noise=0)
+    evaluator = Discriminator(FAiR(generator_loss=loss), 4, 3, strength=1, noise=0)
     evidence = Evidence(torch.randn(6, 4), torch.tensor([0, 1, 2, 2, 1, 0]), 6)
-    right = judge(evidence.samples).softmax(1)[torch.arange(6), evidence.labels]
-    torch.testing.assert_close(judge.own_loss(evidence), -right.log().mean())
+    right = evaluator(evidence.samples).softmax(1)[torch.arange(6), evidence.labels]
+    torch.testing.assert_close(evaluator.own_loss(evidence), -right.log().mean())
     expected = right.log().mean() if loss == "minimax" else -(1 - right).log().mean()
-    torch.testing.assert_close(judge.generators_loss(evidence), expected)
+    torch.testing.assert_close(evaluator.generators_loss(evidence), expected)
 
 
 def test_the_pooled_reference_mixes_users_and_keeps_items():

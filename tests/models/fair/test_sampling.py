@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.data.dataset import Dataset
-from evenhand.models.fair import FAiR
-from evenhand.models.fair.batches import Batches, unit_ratings
-from evenhand.models.fair.inputs import Inputs
-from evenhand.models.fair.protocol import sampled_grader, sampled_metrics
+from evenhand.models.neural.fair import FAiR
+from evenhand.models.neural.fair.batches import Batches, unit_ratings
+from evenhand.models.neural.fair.inputs import Inputs
+from evenhand.models.neural.fair.protocol import sampled_grader, sampled_metrics
 from evenhand.ranking.engine import top_k
 
 
@@ -51,9 +51,9 @@ def test_batches_are_unbiased(base, balanced):
 def test_the_protocol_against_a_count_by_hand(base, parts):
     data = base.data
     test, seen = data.known_pairs(parts.test, "test"), data.seen(parts.valid)
-    grader = sampled_grader(data, test, seen, seed=0)
-    lists = top_k(base.scorer, grader.request)
-    offered, held_out, listed = grader.shard.candidates.toarray() > 0, test.toarray() > 0, np.zeros(data.shape, bool)
+    evaluator = sampled_grader(data, test, seen, seed=0)
+    lists = top_k(base.scorer, evaluator.request)
+    offered, held_out, listed = evaluator.shard.candidates.toarray() > 0, test.toarray() > 0, np.zeros(data.shape, bool)
     np.put_along_axis(listed, lists.items, True, axis=1)
     assert ((offered & ~held_out).sum(axis=1) == 10).all()
     assert not (offered & (seen.toarray() > 0)).any()
@@ -74,5 +74,5 @@ def test_the_protocol_against_a_count_by_hand(base, parts):
         "rsp": spread(listed, offered),
         "reo": spread(hits, held_out),
     }
-    found = sampled_metrics(grader, lists)
+    found = sampled_metrics(evaluator, lists)
     assert {name: found[name] for name in expected} == pytest.approx(expected)

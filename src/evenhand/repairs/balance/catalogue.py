@@ -9,16 +9,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from evenhand.arrays import Array, Codes, Doubles, Floats
-from evenhand.auditing.metrics import gini, ratio
 from evenhand.data.pairs import row_codes
 from evenhand.data.trend import recent_counts
+from evenhand.evaluation.metrics import gini, ratio
 from evenhand.ranking.engine import Ranked, top_k
+from evenhand.ranking.levels import item_moments
 from evenhand.ranking.scorers import FactorScorer, Scorer
-from evenhand.repairs.balance.prices import JITTER, Audience, UserRule, sample_size
+from evenhand.repairs.balance.prices import JITTER, UserRule, UserSample, sample_size
 from evenhand.repairs.balance.shortlists import Shortlists, best_users
 from evenhand.repairs.balance.targets import Floors, Standing, Targets
-from evenhand.repairs.levels import item_moments
-from evenhand.repairs.scene import Outcome, Scene
+from evenhand.repairs.context import RepairContext, RepairResult
 
 TARGET_STRENGTH = 0.25
 """With targets: the strength that meets them. Above it, exposure spreads as well."""
@@ -55,23 +55,25 @@ RECENT_FORM = Form(user_power=0.9, item_power=0.0, popularity=0.5, activity_powe
 
 
 class CatalogueSolver:
-    def __init__(self, scene: Scene, targets: Targets, seed: int, half_life: float | None = None) -> None:
-        data = scene.data
+    def __init__(self, context: RepairContext, targets: Targets, seed: int, half_life: float | None = None) -> None:
+        data = context.data
         # A floor must hold in the lists of all users, so targets take no sample.
-        self.audience = Audience(scene, len(data.users) if targets else sample_size(len(data.items), scene.k), seed)
-        self._targets, self._pool, self._request = targets, scene.request.items, self.audience.request
+        self.audience = UserSample(
+            context, len(data.users) if targets else sample_size(len(data.items), context.k), seed
+        )
+        self._targets, self._pool, self._request = targets, context.request.items, self.audience.request
         self._inside = np.isin(np.arange(len(data.items)), self._pool)
         self._base_slots = self._slots_of(self.audience.lists)
         self._mean_slots = max(self._base_slots.sum(), 1) / len(self._pool)
         self._half_life = half_life
         self._describe_items(recent_counts(data, half_life) if half_life else data.item_counts)
-        self._shortlists = Shortlists(self.audience.base.shape, min(scene.k, len(self._pool)))
+        self._shortlists = Shortlists(self.audience.base.shape, min(context.k, len(self._pool)))
         self._start(RECENT_FORM if half_life else Form())
-        self.floors = Floors(targets, scene, self._base_slots, self._spreads)
+        self.floors = Floors(targets, context, self._base_slots, self._spreads)
         self.reached = {0.0: Standing(True, self.floors.describe(self._base_slots))}
         """By strength, where the last solution stood."""
 
-    def solve(self, form: Form, strength: float) -> Outcome:
+    def solve(self, form: Form, strength: float) -> RepairResult:
         spread = self._shape(form, strength)
         for round_ in range(_MOST_ROUNDS):
             expected = self._sweeps(spread, only_up=round_ > 1)
@@ -86,9 +88,9 @@ class CatalogueSolver:
                 willing = self._willing(scorer, self._shortlists.bars(self._price))
                 self._shortlists.add(willing.items, self._pool[:, None])
             self._add(lists)
-        base = self.audience.scene.model.scorer
-        outcome = self.audience.prices(self._rule, self._item_scale, self._price, self._spreading).outcome(base)
-        return outcome._replace(lists=lists) if self.audience.base is base else outcome
+        base = self.audience.context.model.scorer
+        result = self.audience.prices(self._rule, self._item_scale, self._price, self._spreading).result(base)
+        return result._replace(lists=lists) if self.audience.base is base else result
 
     def preview(self, form: Form, strength: float) -> Ranked:
         """Nearly the lists that `solve` would give, from the shortlists alone."""
@@ -108,7 +110,7 @@ class CatalogueSolver:
         # What turns an item's mean score into one in proportion to its count. Models flatten their best-sellers.
         in_proportion = counts * np.average(mean, weights=slots) / max(np.average(counts, weights=slots), 1e-9)
         self._to_proportion = np.where(counts > 0, in_proportion - mean, 0)
-        self._members = self.audience.scene.data.item_groups.members.multiply(self._inside[:, None]).tocsr()
+        self._members = self.audience.context.data.item_groups.members.multiply(self._inside[:, None]).tocsr()
         self._demand = (counts + 0.5) @ self._members
         self._memberships = np.maximum(self._members.sum(axis=1), 1)
 

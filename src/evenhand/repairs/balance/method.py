@@ -9,14 +9,14 @@ from pydantic import Field
 from evenhand.arrays import Mask
 from evenhand.data.trend import own_half_life
 from evenhand.errors import InputError
-from evenhand.models.model import Model, RepairRecord
 from evenhand.repairs.balance.catalogue import RECENT_FORM, TARGET_STRENGTH, CatalogueSolver, Form
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
 from evenhand.repairs.balance.targets import Targets, require_possible
 from evenhand.repairs.balance.tuning import tuned_form, worst_served
-from evenhand.repairs.budget import Validation
+from evenhand.repairs.budget.search import Validation
+from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
-from evenhand.repairs.scene import Dial, Outcome, Scene
+from evenhand.serving.model import Model, RepairRecord
 
 
 class Balance(Repair):
@@ -57,60 +57,60 @@ class Balance(Repair):
     def _targets(self) -> Targets:
         return Targets(**{field.name: getattr(self, field.name) for field in fields(Targets)})
 
-    def learn_validated(self, scene: Scene, validation: Validation | None) -> Model:
+    def learn_validated(self, context: RepairContext, validation: Validation | None) -> Model:
         if not self._targets:
-            return super().learn_validated(scene, validation)
-        if scene.cold:
+            return super().learn_validated(context, validation)
+        if context.cold:
             raise InputError("Targets are shares of whole lists, and this pool holds only new items. Leave out --pool.")
         if self.max_loss is None and self.strength is None:
-            return self.with_settings(strength=TARGET_STRENGTH).learn_validated(scene, validation)
-        require_possible(self._targets, scene)
-        model = super().learn_validated(scene, validation)
+            return self.with_settings(strength=TARGET_STRENGTH).learn_validated(context, validation)
+        require_possible(self._targets, context)
+        model = super().learn_validated(context, validation)
         record, method = model.repair, model.recipe.build()
         assert record is not None
         if validation is not None and self.strength is None and record.strength < TARGET_STRENGTH:
-            raise InputError(method._shortfall(scene, record, validation))
-        if record.strength >= TARGET_STRENGTH and len(scene.request.items) > 1:
-            met, words = method._solver(scene).reached[record.strength]
+            raise InputError(method._shortfall(context, record, validation))
+        if record.strength >= TARGET_STRENGTH and len(context.request.items) > 1:
+            met, words = method._solver(context).reached[record.strength]
             if not met:
                 cost = f", at a loss of {record.curve[-1].loss:.1%}" if record.curve else ""
                 raise InputError(f"These targets cannot be met. At best, {words}{cost}.")
         return model
 
-    def tuned(self, scene: Scene, validation: Validation | None) -> Self:
+    def tuned(self, context: RepairContext, validation: Validation | None) -> Self:
         if validation is None or not validation.has_hits or self.strength == 0:
             return self
-        judge, method = validation.last, self
-        if scene.cold:
-            odds = self.odds or judge.scene.shared(NewItemSolver, self.seed).fit_odds(judge.grader.shard.test)
+        evaluator, method = validation.last, self
+        if context.cold:
+            odds = self.odds or evaluator.context.shared(NewItemSolver, self.seed).fit_odds(evaluator.known.shard.test)
             return self.with_settings(odds=odds)
         if validation.later:
-            method = self.with_settings(half_life=self.half_life or own_half_life(judge.scene.data))
+            method = self.with_settings(half_life=self.half_life or own_half_life(evaluator.context.data))
             if not validation.is_rolling and self.popularity is None:  # One window cannot show that its gain lasts.
                 method = method.with_settings(popularity=0.0)
         open_settings = [field.name for field in fields(Form) if getattr(method, field.name) is None]
         if not open_settings:
             return method
         form = method._form(RECENT_FORM if validation.later else Form())
-        solvers = [method._solver(judge.scene) for judge in validation.judges]
+        solvers = [method._solver(evaluator.context) for evaluator in validation.evaluators]
         strength = TARGET_STRENGTH if self._targets else None
         return method.with_settings(**vars(tuned_form(form, open_settings, solvers, validation, strength)))
 
-    def dial(self, scene: Scene) -> Dial:
-        base = scene.model.scorer
-        if len(scene.request.items) < 2:
-            return lambda _: Outcome(base)
-        if scene.cold:
-            new_items = scene.shared(NewItemSolver, self.seed)
+    def prepare(self, context: RepairContext) -> PreparedRepair:
+        base = context.model.scorer
+        if len(context.request.items) < 2:
+            return lambda _: RepairResult(base)
+        if context.cold:
+            new_items = context.shared(NewItemSolver, self.seed)
             return lambda strength: new_items.solve(self.odds or UNFITTED_ODDS, strength)
-        solver = self._solver(scene)
+        solver = self._solver(context)
 
-        def at(strength: float) -> Outcome:
-            outcome = solver.solve(self._form(Form()), strength)
+        def at(strength: float) -> RepairResult:
+            result = solver.solve(self._form(Form()), strength)
             met, words = solver.reached[strength]
-            if not met and (scene.refit or scene.growth is not None):
+            if not met and (context.refit or context.update is not None):
                 logging.getLogger("evenhand").warning(f"The targets are no longer met: {words}.")
-            return outcome
+            return result
 
         return at
 
@@ -122,15 +122,15 @@ class Balance(Repair):
         given = {field.name: getattr(self, field.name) for field in fields(Form)}
         return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
-    def _solver(self, scene: Scene) -> CatalogueSolver:
-        return scene.shared(CatalogueSolver, self._targets, self.seed, self.half_life)
+    def _solver(self, context: RepairContext) -> CatalogueSolver:
+        return context.shared(CatalogueSolver, self._targets, self.seed, self.half_life)
 
-    def _shortfall(self, scene: Scene, record: RepairRecord, validation: Validation) -> str:
+    def _shortfall(self, context: RepairContext, record: RepairRecord, validation: Validation) -> str:
         """How far the budget goes towards the targets, and what all the way would cost."""
-        outcomes = [self.dial(judge.scene)(TARGET_STRENGTH) for judge in validation.judges]
-        full = validation.trial(TARGET_STRENGTH, outcomes, self.protected(validation))
-        within = self._solver(scene).reached[record.strength].words
-        met, at_best = self._solver(validation.last.scene).reached[TARGET_STRENGTH]
+        results = [self.prepare(evaluator.context)(TARGET_STRENGTH) for evaluator in validation.evaluators]
+        full = validation.trial(TARGET_STRENGTH, results, self.protected(validation))
+        within = self._solver(context).reached[record.strength].words
+        met, at_best = self._solver(validation.last.context).reached[TARGET_STRENGTH]
         verdict = "Meeting them" if met else f"At best, {at_best}, which"
         return (
             f"These targets cannot be met within a loss of {record.max_loss:.1%}. Within it, {within}. {verdict} "

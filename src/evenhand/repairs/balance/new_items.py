@@ -13,12 +13,12 @@ from scipy.special import expit
 
 from evenhand.arrays import Array, Doubles, Floats
 from evenhand.data.pairs import positions, row_codes
+from evenhand.kernels.threads import in_parallel, one_blas_thread, spans
 from evenhand.ranking.engine import top_k
+from evenhand.ranking.levels import item_moments
 from evenhand.ranking.scorers import Scorer
-from evenhand.repairs.balance.prices import JITTER, Audience, UserRule
-from evenhand.repairs.levels import item_moments
-from evenhand.repairs.scene import Outcome, Scene
-from evenhand.threads import in_parallel, one_blas_thread, spans
+from evenhand.repairs.balance.prices import JITTER, UserRule, UserSample
+from evenhand.repairs.context import RepairContext, RepairResult
 
 UNFITTED_ODDS = (2.5, 0.4, 0.0, 0.0, 1.0, -5.0)
 """Weights, in the log odds of a user wanting an item, of: the score, the score standardised within the item, the
@@ -42,10 +42,10 @@ _FEWEST_EXAMPLES, _MOST_EXAMPLES = 50, 50_000
 
 
 class NewItemSolver:
-    def __init__(self, scene: Scene, seed: int) -> None:
-        self._pool, self._depth = scene.request.items, scene.mdg_depth
-        self.audience = Audience(scene, max(20_000, 40 * len(self._pool) // self._depth), seed)
-        self._mean, self._deviation = np.zeros((2, len(scene.data.items)))
+    def __init__(self, context: RepairContext, seed: int) -> None:
+        self._pool, self._depth = context.request.items, context.mdg_depth
+        self.audience = UserSample(context, max(20_000, 40 * len(self._pool) // self._depth), seed)
+        self._mean, self._deviation = np.zeros((2, len(context.data.items)))
         self._mean[self._pool], self._deviation[self._pool] = item_moments(self.audience.normalised, self._pool)
         self._deviation += JITTER
         activity = np.log1p(self.audience.levels.activity)
@@ -69,12 +69,12 @@ class NewItemSolver:
         usable = np.isfinite(scores) & (labels | (positions(wanted, users, items) < 0))
         if min((usable & labels).sum(), (usable & ~labels).sum()) < _FEWEST_EXAMPLES:
             return UNFITTED_ODDS
-        traits = np.column_stack(self._traits(scores[usable], users[usable], items[usable]))
-        fitted = LogisticRegression(solver="newton-cholesky").fit(traits, labels[usable])
+        features = np.column_stack(self._features(scores[usable], users[usable], items[usable]))
+        fitted = LogisticRegression(solver="newton-cholesky").fit(features, labels[usable])
         oversampling = len(examples) / wanted.nnz * len(self.audience.users) * len(self._pool) / drawn
         return *fitted.coef_[0].tolist(), float(fitted.intercept_[0] - np.log(oversampling))
 
-    def solve(self, odds: Sequence[float], strength: float) -> Outcome:
+    def solve(self, odds: Sequence[float], strength: float) -> RepairResult:
         if tuple(odds) != self._odds:
             self._expect(tuple(odds))
         blend = min(1, strength / _FULL_FORM)
@@ -98,22 +98,22 @@ class NewItemSolver:
             self._duals *= (allowed / cost) ** 0.25
         self._passes, self._strength = _LATER_PASSES, strength
         scale, price = self._scale_and_price()
-        outcome = self.audience.prices(rule, scale, price, price).outcome(self.audience.scene.model.scorer)
-        return outcome._replace(least_loss=_LOSS_PER_COST * cost)
+        result = self.audience.prices(rule, scale, price, price).result(self.audience.context.model.scorer)
+        return result._replace(least_loss=_LOSS_PER_COST * cost)
 
     def _scale_and_price(self) -> tuple[Doubles, Doubles]:
         price = np.zeros(len(self._mean))
         price[self._pool] = self._duals
         return np.exp(-_FLATTENING * np.minimum(price, 1)), price
 
-    def _traits(self, scores: Floats, users: Array, items: Array) -> list[Array]:
+    def _features(self, scores: Floats, users: Array, items: Array) -> list[Array]:
         mean, deviation = self._mean[items], self._deviation[items]
         return [scores, (scores - mean) / deviation, mean, np.log(deviation), self._activity[users]]
 
     def _chance(self, scores: Floats, users: Array, items: Array) -> Doubles:
-        traits = self._traits(np.nan_to_num(scores, neginf=0), users, items)
+        features = self._features(np.nan_to_num(scores, neginf=0), users, items)
         *weights, intercept = self._odds
-        return np.asarray(expit(sum(w * trait for w, trait in zip(weights, traits, strict=True)) + intercept))
+        return np.asarray(expit(sum(w * trait for w, trait in zip(weights, features, strict=True)) + intercept))
 
     def _expect(self, odds: tuple[float, ...]) -> None:
         self._odds, users = odds, self.audience.request.users

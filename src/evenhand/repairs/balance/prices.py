@@ -10,13 +10,13 @@ import numpy as np
 from evenhand.arrays import Array, Codes, Doubles, Floats, kernel, uniform
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import POPULARITY_NAMES, Groups, most_popular
-from evenhand.models.cohort import scorer_of, with_users
+from evenhand.data.user_subset import scorer_of, with_users
+from evenhand.io.storage import stored
 from evenhand.ranking.engine import Ranked, Request, top_k
+from evenhand.ranking.levels import UserLevels
 from evenhand.ranking.scorers import FactorScorer, Scorer
-from evenhand.repairs.judge import sample_draws
-from evenhand.repairs.levels import UserLevels
-from evenhand.repairs.scene import Adjustment, Scene
-from evenhand.storage import stored
+from evenhand.repairs.budget.evaluator import sample_draws
+from evenhand.repairs.context import Adjustment, RepairContext
 
 JITTER = 0.015
 """Tail items score nearly the same for everyone, so a price alone would send one from no list to all of them. A fixed
@@ -93,22 +93,24 @@ class Prices(Adjustment):
         return replace(self, user_scale=np.empty(0), offset=offset, user_keys=self.user_keys[:0])
 
 
-class Audience:
+class UserSample:
     """The users that prices are fitted on: all of them, or a sample of very many."""
 
-    def __init__(self, scene: Scene, size: int, seed: int) -> None:
-        data, base = scene.data, scene.model.scorer
-        self.scene, self.seed = scene, seed
+    def __init__(self, context: RepairContext, size: int, seed: int) -> None:
+        data, base = context.data, context.model.scorer
+        self.context, self.seed = context, seed
         self.users = np.flatnonzero(sample_draws(len(data.users), seed) * len(data.users) < size).astype(np.int32)
         everyone = len(self.users) == len(data.users)
         self.base = base if everyone else scorer_of(base, self.users)
-        seen = scene.request.seen
-        self.request = Request.everyone(seen if everyone else seen[self.users], scene.k, scene.pool)
-        lists = top_k(base, scene.request)
+        seen = context.request.seen
+        self.request = Request.everyone(seen if everyone else seen[self.users], context.k, context.pool)
+        lists = top_k(base, context.request)
         self.lists = Ranked(self.request.users, lists.items[self.users], lists.scores[self.users])
-        self._all_levels = UserLevels.of(base, data.blocked, data.user_counts, scene.k, scene.pool, lists)
+        self._all_levels = UserLevels.of(base, data.blocked, data.user_counts, context.k, context.pool, lists)
         self.levels = self._all_levels[self.users]
-        self.previous = scene.previous if isinstance(scene.previous, Prices) and scene.growth is not None else None
+        self.previous = (
+            context.previous if isinstance(context.previous, Prices) and context.update is not None else None
+        )
         self._user_keys, self._item_keys = self._keys()
 
     @cached_property
@@ -120,13 +122,15 @@ class Audience:
         """To be given a form with `dataclasses.replace`."""
         activity = self.levels.activity
         typical = self.levels.typical_height, float(np.exp(np.log1p(activity).mean()))
-        return UserRule(self.scene.k, self.scene.pool, self.seed, *typical, int(activity[most_popular(activity)].min()))
+        return UserRule(
+            self.context.k, self.context.pool, self.seed, *typical, int(activity[most_popular(activity)].min())
+        )
 
     def earlier_duals(self) -> Doubles | None:
         """In an update: those of the earlier fit, with NaN for later items."""
-        if self.previous is None or self.scene.growth is None:
+        if self.previous is None or self.context.update is None:
             return None
-        return self.scene.growth.carry("item", self.previous.duals, np.nan)
+        return self.context.update.carry("item", self.previous.duals, np.nan)
 
     def scorer(self, rule: UserRule, item_scale: Doubles, price: Doubles) -> Scorer:
         """The repaired scores of these users."""
@@ -134,25 +138,25 @@ class Audience:
 
     def prices(self, rule: UserRule, item_scale: Doubles, price: Doubles, duals: Doubles) -> Prices:
         """The repair for all users."""
-        adjustment = self._adjustment(rule, item_scale, price, self.scene.request.users)
+        adjustment = self._adjustment(rule, item_scale, price, self.context.request.users)
         return Prices(**vars(adjustment), rule=rule, user_keys=self._user_keys, item_keys=self._item_keys, duals=duals)
 
     def _adjustment(self, rule: UserRule, item_scale: Doubles, price: Doubles, users: Codes) -> Adjustment:
-        scales = rule.scales(self._all_levels, self.scene.data)[users]
+        scales = rule.scales(self._all_levels, self.context.data)[users]
         user_side = rule.vectors(scales, self._all_levels[users], self._user_keys[users])
         item_side = np.column_stack([item_scale, directions(self.seed + 1, self._item_keys)]).astype(np.float32)
         return Adjustment(item_scale, price, scales, FactorScorer(user_side, item_side))
 
     def _keys(self) -> tuple[Array, Array]:
-        users, items = self._all_levels.keys, np.arange(len(self.scene.data.items))
+        users, items = self._all_levels.keys, np.arange(len(self.context.data.items))
         order = np.argsort(users, kind="stable")
         users[order] += (np.arange(len(users)) - np.searchsorted(users[order], users[order])) << 24  # Twins differ.
-        growth, previous = self.scene.growth, self.previous
-        if previous is not None and growth is not None:
-            items = growth.carry("item", previous.item_keys)
-            items[growth.later("item")] = np.arange(len(previous.item_keys), len(items))
+        update, previous = self.context.update, self.previous
+        if previous is not None and update is not None:
+            items = update.carry("item", previous.item_keys)
+            items[update.later("item")] = np.arange(len(previous.item_keys), len(items))
             if len(previous.user_keys):
-                users[growth.codes["user"]] = previous.user_keys
+                users[update.codes["user"]] = previous.user_keys
         return users, items
 
 

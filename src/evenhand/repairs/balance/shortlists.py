@@ -7,9 +7,9 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, inner_kernel, kernel
 from evenhand.data.pairs import column_counts, no_pairs, pair_matrix, row_codes, union
+from evenhand.kernels.threads import in_parallel, spans, worker_count
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
-from evenhand.threads import in_parallel, spans, worker_count
 
 _PAIRS_IN_A_TASK = 200_000
 

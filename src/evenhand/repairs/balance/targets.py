@@ -12,7 +12,7 @@ from evenhand.data.groups import most_popular
 from evenhand.data.pairs import with_values
 from evenhand.errors import InputError
 from evenhand.ranking.scorers import TableScorer
-from evenhand.repairs.scene import Scene
+from evenhand.repairs.context import RepairContext
 
 _HIGHEST_PRICE = 20.0
 
@@ -45,9 +45,9 @@ class Floor:
 
 
 class Floors:
-    def __init__(self, targets: Targets, scene: Scene, base_slots: Doubles, spreads: Doubles) -> None:
+    def __init__(self, targets: Targets, context: RepairContext, base_slots: Doubles, spreads: Doubles) -> None:
         """`spreads` is the rise in each item's price that multiplies its slots by e."""
-        self._floors, self._total = _floors(targets, scene, float(base_slots.sum())), base_slots.sum()
+        self._floors, self._total = _floors(targets, context, float(base_slots.sum())), base_slots.sum()
         self._sets = hstack([floor.sets for floor in self._floors] or [csc_array((len(base_slots), 0))], format="csc")
         self._full = np.concatenate([np.empty(0), *(floor.needs for floor in self._floors)])
         self._base, sizes = base_slots @ self._sets, self._sets.sum(axis=0)
@@ -86,12 +86,14 @@ class Floors:
         return "; ".join(floor.describe(slots @ floor.sets) for floor in self._floors if floor.describe)
 
 
-def require_possible(targets: Targets, scene: Scene) -> None:
+def require_possible(targets: Targets, context: RepairContext) -> None:
     """Refuse at once the floors that no prices could meet, for want of candidates or of slots."""
-    everything = csc_array(np.isin(np.arange(len(scene.data.items)), scene.request.items)[:, None].astype(np.float64))
-    total = float(_most_slots(scene, everything)[0])
-    for floor in (floor for floor in _floors(targets, scene, total) if floor.names):
-        most = _most_slots(scene, floor.sets)
+    everything = csc_array(
+        np.isin(np.arange(len(context.data.items)), context.request.items)[:, None].astype(np.float64)
+    )
+    total = float(_most_slots(context, everything)[0])
+    for floor in (floor for floor in _floors(targets, context, total) if floor.names):
+        most = _most_slots(context, floor.sets)
         if len(short := np.flatnonzero(most < floor.needs - 1e-6)):
             worst = short[np.argmin((most / floor.needs)[short])]
             has = (
@@ -108,9 +110,9 @@ def require_possible(targets: Targets, scene: Scene) -> None:
             )
 
 
-def _most_slots(scene: Scene, sets: csc_array) -> Doubles:
+def _most_slots(context: RepairContext, sets: csc_array) -> Doubles:
     """For each set of items: its unseen, scored items for each user, at most k each, summed."""
-    seen, scorer, k = scene.request.seen, scene.model.scorer, scene.k
+    seen, scorer, k = context.request.seen, context.model.scorer, context.k
     if isinstance(scorer, TableScorer):
         scored = with_values(scorer.scores, np.ones(scorer.scores.nnz, np.float32))
         return np.asarray(((scored - scored.multiply(seen)) @ sets).minimum(k).sum(axis=0), np.float64)
@@ -119,9 +121,9 @@ def _most_slots(scene: Scene, sets: csc_array) -> Doubles:
     return np.asarray(seen.shape[0] * np.minimum(sizes, k) - np.bincount(taken.col, fewer, len(sizes)), np.float64)
 
 
-def _floors(targets: Targets, scene: Scene, total: float) -> list[Floor]:
-    data, floors = scene.data, []
-    inside = np.isin(np.arange(len(data.items)), scene.request.items)
+def _floors(targets: Targets, context: RepairContext, total: float) -> list[Floor]:
+    data, floors = context.data, []
+    inside = np.isin(np.arange(len(data.items)), context.request.items)
     if targets.max_head_share is not None:
         tail = inside & ~most_popular(data.item_counts, among=inside)
         need = np.array([(1 - targets.max_head_share) * total])
@@ -132,7 +134,7 @@ def _floors(targets: Targets, scene: Scene, total: float) -> list[Floor]:
         )
     if targets.min_new_share is not None:
         new = inside & (data.item_counts == 0)
-        if not new.any() and scene.growth is None and not scene.refit:
+        if not new.any() and context.update is None and not context.refit:
             raise InputError(
                 "min_new_share needs new items, and every item here has training interactions. "
                 "Give the model the new ones, with --items when training or with `evenhand update`."

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evenhand.arrays import Doubles, Mask
-from evenhand.auditing.metrics import ratio
+from evenhand.evaluation.metrics import ratio
 from evenhand.progress import track
 from evenhand.repairs.balance.catalogue import CatalogueSolver, Form
-from evenhand.repairs.budget import Validation
-from evenhand.repairs.judge import Judge
-from evenhand.repairs.margin import Paired, excess, lasting
+from evenhand.repairs.budget.evaluator import BudgetEvaluator
+from evenhand.repairs.budget.margin import Paired, excess, lasting
+from evenhand.repairs.budget.search import Validation
 
 _LADDERS = {
     "popularity": (0.0, 1.0, 2.0, 3.0),
@@ -52,19 +52,22 @@ def tuned_form(
     strength: float | None,
 ) -> Form:
     """There is a solver for each window. Cold users have no say, since a preview has no lists for them."""
-    windows = list(zip(solvers, validation.judges, strict=True))
+    windows = list(zip(solvers, validation.evaluators, strict=True))
     judged = np.concatenate(
-        [judge.rows_of(np.isin(np.arange(len(judge.base_ndcg)), solver.audience.users)) for solver, judge in windows]
+        [
+            evaluator.rows_of(np.isin(np.arange(len(evaluator.base_ndcg)), solver.audience.users))
+            for solver, evaluator in windows
+        ]
     )
-    light = validation.rows(lambda judge: judge.light_users)[judged]
-    base_reo = fmean(judge.grader.values(judge.base_lists)["reo"] or 0 for judge in validation.judges)
+    light = validation.rows(lambda evaluator: evaluator.light_users)[judged]
+    base_reo = fmean(evaluator.known.values(evaluator.base_lists)["reo"] or 0 for evaluator in validation.evaluators)
 
     def tried(trial: Form) -> _Tried:
         after, reos = [], []
-        for solver, judge in windows:
+        for solver, evaluator in windows:
             lists = solver.preview(trial, at)
-            after.append(judge.grader.accuracy(lists, judge.metric)[judge.grader.graded])
-            reos.append(judge.grader.values(lists)["reo"] or 0)
+            after.append(evaluator.known.accuracy(lists, evaluator.metric)[evaluator.known.graded])
+            reos.append(evaluator.known.values(lists)["reo"] or 0)
         paired = validation.paired(after)[judged]
         on_light_users = max(excess(paired.loss, paired[light].loss), 0) if validation.later else 0
         return _Tried(trial, paired, lasting(paired.by_window + on_light_users), fmean(reos))
@@ -90,7 +93,7 @@ def tuned_form(
                 best = trial
             if best is not start:
                 break
-    by_activity = validation.later and validation.last.scene.data.user_group is None  # `activity_power` does that.
+    by_activity = validation.later and validation.last.context.data.user_group is None  # `activity_power` does that.
     if "user_weights" not in open_settings or by_activity:
         return best.form
     return _shared_fairly(best.form, solvers, validation, at)
@@ -103,10 +106,10 @@ def _shared_fairly(form: Form, solvers: Sequence[CatalogueSolver], validation: V
     if not lead.any():
         return form
     leads, parts = dict(zip(accuracy, lead / lead.max(), strict=True)), []
-    for judge in validation.judges:
-        groups = judge.scene.data.user_groups
+    for evaluator in validation.evaluators:
+        groups = evaluator.context.data.user_groups
         of_groups = np.array([leads.get(name, 0.0) for name in groups.names])
-        parts.append((groups.members @ of_groups / np.maximum(groups.members.sum(axis=1), 1))[judge.grader.graded])
+        parts.append((groups.members @ of_groups / np.maximum(groups.members.sum(axis=1), 1))[evaluator.known.graded])
     ahead = np.concatenate(parts)
 
     def leaning(lean: float) -> Form:
@@ -118,8 +121,8 @@ def _shared_fairly(form: Form, solvers: Sequence[CatalogueSolver], validation: V
         """In standard errors. Heavy users have the most validation items to take out, so this takes them out."""
         change = np.concatenate(
             [
-                judge.accuracy_later(solver.solve(trial, strength)) - judge.base_accuracy_later
-                for solver, judge in zip(solvers, validation.judges, strict=True)
+                evaluator.accuracy_later(solver.solve(trial, strength)) - evaluator.base_accuracy_later
+                for solver, evaluator in zip(solvers, validation.evaluators, strict=True)
             ]
         )
         products = (ahead - ahead.mean()) * (change - change.mean())
@@ -143,8 +146,8 @@ def worst_served(validation: Validation) -> Mask | None:
         return None
     worst = min(accuracy, key=accuracy.__getitem__)
 
-    def members(judge: Judge) -> Mask:
-        groups = judge.scene.data.user_groups
+    def members(evaluator: BudgetEvaluator) -> Mask:
+        groups = evaluator.context.data.user_groups
         return np.asarray(groups.members @ np.array([name == worst for name in groups.names], float) > 0)
 
     return validation.rows(members)
@@ -154,8 +157,11 @@ def _group_accuracy(validation: Validation) -> dict[str, float]:
     """The base NDCG of each user group that has graded users, over all windows."""
     totals: dict[str, Doubles] = {}
     everyone = np.zeros(2)
-    for judge in validation.judges:
-        groups, columns = judge.scene.data.user_groups, np.stack([judge.base_ndcg, judge.grader.graded])
+    for evaluator in validation.evaluators:
+        groups, columns = (
+            evaluator.context.data.user_groups,
+            np.stack([evaluator.base_ndcg, evaluator.known.graded]),
+        )
         everyone += columns.sum(axis=1)
         for name, theirs in zip(groups.names, (columns @ groups.members).T, strict=True):
             totals[name] = totals.get(name, 0) + theirs

@@ -1,0 +1,1 @@
+"""Metrics of lists, with their intervals. Start at `evaluator.py`."""

@@ -1,0 +1,1 @@
+"""Jobs of several steps: `run`, `compare`, `simulate` and the reproductions."""

@@ -1,0 +1,246 @@
+"""The main job: split, train, audit, repair within a budget, audit again, and refit for shipping."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Unpack
+
+import polars as pl
+
+from evenhand import registry
+from evenhand.data.splitting.parts import EXTRAS, PARTS, Split
+from evenhand.data.splitting.splits import By
+from evenhand.evaluation.intervals import Estimate
+from evenhand.evaluation.requirements import checked
+from evenhand.evaluation.result import Audit, write_json
+from evenhand.experiments.gates import LOSSES, gated, losses
+from evenhand.experiments.setup import EvaluationSetup, is_split, require_split
+from evenhand.io.output.atomic import atomic_folder, check_folder, require_other_than, write_table
+from evenhand.io.readers.event_rule import RuleOptions
+from evenhand.io.readers.logs import LogSource
+from evenhand.io.sources import GroupColumns, Source, table_name, table_names
+from evenhand.models.factorization.als import ALS
+from evenhand.models.neural.deepmusic.method import DeepMusic
+from evenhand.models.trainer import Trainer
+from evenhand.repairs.repair import BudgetMetric, Repair
+from evenhand.reportable import Reportable
+from evenhand.serving.model import Model, RepairRecord, load
+
+DEFAULT_REPAIR = "balance"
+OUTPUTS = (
+    "report.html",
+    "audit.json",
+    "lists.parquet",
+    "model",
+    *(f"split/{part}.parquet" for part in (*PARTS, *EXTRAS)),
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Reportable):
+    _page = "evenhand.report:run_page"
+
+    base: Audit
+    repaired: Audit
+    base_lists: pl.DataFrame
+    lists: pl.DataFrame
+    """The repaired lists that were audited."""
+    audited_model: Model
+    """The repaired model behind `lists`, which saw nothing of the test part."""
+    model: Model
+    """The one to ship: where the run trained it, fitted again on all the interactions."""
+    protocol: EvaluationSetup
+    settings: dict[str, Any]
+    """What it takes to repeat the run."""
+
+    def __repr__(self) -> str:
+        return f"<evenhand run: before {self.base}, after {self.repaired}>"
+
+    @property
+    def record(self) -> RepairRecord:
+        """The strength, the budget and the curve on validation data."""
+        assert self.audited_model.repair is not None
+        return self.audited_model.repair
+
+    @property
+    def changes(self) -> dict[str, Estimate]:
+        """Repaired less base, with paired intervals."""
+        return self.repaired.difference(self.base)
+
+    @cached_property
+    def losses(self) -> dict[str, Estimate]:
+        """The shares that are lost on test data: `loss` of the budget's metric, and `light_loss` of `light_ndcg`."""
+        return losses(self.base, self.repaired, self.record.metric)
+
+    @property
+    def broken(self) -> dict[str, Estimate]:
+        """Those of `losses` that the budget covers, and whose whole 95% interval lies past it."""
+        budget, covered = self.record.max_loss, LOSSES if self.record.covers_light_users else LOSSES[:1]
+        return {
+            name: loss
+            for name, loss in self.losses.items()
+            if name in covered and budget is not None and loss.low is not None and loss.low > budget
+        }
+
+    @property
+    def passed(self) -> bool:
+        """Whether the model may ship: no requirement failed, and test data does not show the budget broken."""
+        return self.repaired.passed and not self.broken
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "base": self.base.to_dict(),
+            "repaired": self.repaired.to_dict(),
+            "changes": {name: change.to_dict() for name, change in self.changes.items()},
+            "losses": {name: loss.to_dict() for name, loss in self.losses.items()},
+            "budget_broken": bool(self.broken),
+            "passed": self.passed,
+            "curve": [vars(trial) for trial in self.record.curve],
+            "settings": self.settings,
+        }
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the report, the audits, the lists, the model and the split: all of them or none."""
+        check_folder(folder, OUTPUTS)
+        with atomic_folder(folder) as staged:
+            self.to_html(staged / "report.html")
+            write_json(self.to_dict(), staged / "audit.json")
+            write_table(self.lists, staged / "lists.parquet")
+            self.model.save(staged / "model")
+            self.protocol.split.save(staged / "split", replacing=Path(folder, "split"))
+
+
+def run(
+    interactions: LogSource | Split,
+    *,
+    users: Source | None = None,
+    items: Source | None = None,
+    by: By | None = None,
+    test_from: str | date | None = None,
+    model: str | os.PathLike[str] | Trainer | Model | None = None,
+    repair: str | Repair = DEFAULT_REPAIR,
+    max_loss: float | None = None,
+    strength: float | None = None,
+    budget_on: BudgetMetric | None = None,
+    k: int = 10,
+    mdg_depth: int | None = None,
+    user_group: GroupColumns = None,
+    item_group: GroupColumns = None,
+    content: Sequence[str] | None = None,
+    require: str | Sequence[str] = (),
+    seed: int = 0,
+    title: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **rule: Unpack[RuleOptions],
+) -> Run:
+    """Do the whole job: split, train, repair within a budget, audit before and after, and refit on the whole log.
+
+    Args:
+        interactions: A log, or a `Split` or its folder.
+        users: A table of users, with the column `user_group`.
+        items: A table of items, with the columns `item_group` and `content`.
+        by: How to split the log; see `split`. By default by time, where it has times.
+        test_from: The date from which on rows are test data.
+        model: A method's name, a method with its settings or, with a split, a fitted model or its file. The default is
+            `als`, and a linear `deepmusic` where the test items are new.
+        repair: A repair's name, or one with its settings.
+        max_loss: The budget, 0.03 by default.
+        strength: In place of a budget.
+        budget_on: `ndcg`, or `value` to hold the budget on the value of the hits, by `weight_column`.
+        k: The length of a list.
+        mdg_depth: How deep MDG looks; by default `k`.
+        user_group: The column of `users` that holds their groups.
+        item_group: The same of `items`.
+        content: The columns of `items` that content models read.
+        require: Bounds such as `gini<=0.8`, `loss<=2%` or `light_loss.high<=5%`; see `Run.passed`. Those on exposure
+            must also hold for the model that ships.
+        seed: Of every random choice.
+        title: The data's name in the report.
+        out: A folder to save the result in.
+        **rule: What counts as a positive, and `repeats`; see `EventRule`.
+    """
+    if out is not None:
+        check_folder(out, OUTPUTS)
+        require_other_than((Path(out, name) for name in OUTPUTS), (interactions, users, items, model))
+    require = checked(require, more=LOSSES)
+    method, start = _repair(repair, max_loss, strength, seed), None if model is None else named_model(model, seed)
+    method = method if budget_on is None else method.with_settings(budget_on=budget_on)
+    require_split(interactions, start)
+    protocol = EvaluationSetup.read(
+        interactions,
+        by=by,
+        test_from=test_from,
+        rule=rule,
+        seed=seed,
+        users=users,
+        items=items,
+        user_group=user_group,
+        item_group=item_group,
+        content=content,
+        k=k,
+        mdg_depth=mdg_depth,
+    )
+    method.require_values("value" in protocol.split.test.columns)
+    if isinstance(start, Model):
+        protocol = replace(protocol, refits=False)
+        models = [protocol.adopt(start)]
+        protocol = protocol.grouped_like(models[0])
+    else:
+        models = protocol.trained(start or default_model(protocol, seed))
+    base = protocol.graded_base(models)
+    repaired = protocol.repaired(method, models, base)
+    del models
+    assert repaired.repair is not None
+    base_lists, lists = protocol.lists(base), protocol.lists(repaired)
+    settings = {
+        "data": title or table_name(interactions),
+        **table_names(users=users, items=items),
+        "content": None if content is None else list(base.data.content or ()),
+        **protocol.described(given=is_split(interactions)),
+        "seed": seed,
+        "user_group": protocol.user_group,
+        "item_group": protocol.item_group,
+        "model": vars(base.recipe),
+        "repair": vars(repaired.recipe),
+        "max_loss": repaired.repair.max_loss,
+        "strength": repaired.repair.strength,
+    }
+    shipped = _refitted(repaired, protocol) if protocol.refits else repaired
+    before, after = gated(protocol.audit(base_lists), protocol.audit(lists), require, repaired, shipped)
+    result = Run(before, after, base_lists, lists, repaired, shipped, protocol, settings)
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def default_model(protocol: EvaluationSetup, seed: int) -> Trainer:
+    """For new items, a regression from content to ALS factors: accurate, a dot product, and in no need of PyTorch."""
+    return ALS(seed=seed) if protocol.pool is None else DeepMusic(hidden=0, seed=seed)
+
+
+def named_model(model: str | os.PathLike[str] | Trainer | Model, seed: int) -> Trainer | Model:
+    """A method's name or a stored model's path, as the method or the model."""
+    if isinstance(model, Trainer | Model):
+        return model
+    if isinstance(model, str) and (model.lower() in registry.MODELS or not Path(model).exists()):
+        trainer: Trainer = registry.method_class(model, registry.MODELS)(seed=seed)
+        return trainer
+    return load(model)
+
+
+def _repair(repair: str | Repair, max_loss: float | None, strength: float | None, seed: int) -> Repair:
+    method: Repair = registry.method_class(repair, registry.REPAIRS)(seed=seed) if isinstance(repair, str) else repair
+    return (
+        method if max_loss is None and strength is None else method.with_settings(max_loss=max_loss, strength=strength)
+    )
+
+
+def _refitted(repaired: Model, protocol: EvaluationSetup) -> Model:
+    record = repaired.repair
+    assert record is not None
+    base = record.base.recipe.build().learn(protocol.dataset(protocol.split.log), None)
+    method: Repair = repaired.recipe.build()
+    return method.apply(protocol.shipping_scene(base), record.strength, record.search)

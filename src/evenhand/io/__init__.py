@@ -1,0 +1,1 @@
+"""Users' files and tables: opening them, reading their columns, and writing results."""

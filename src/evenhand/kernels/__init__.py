@@ -1,0 +1,1 @@
+"""Compiled code that everything else builds on: its cache, worker threads, vector instructions and heaps."""

@@ -1,0 +1,1 @@
+"""Models that give everyone the same list, or a random one."""

@@ -1,0 +1,1 @@
+"""Content models that need no training."""

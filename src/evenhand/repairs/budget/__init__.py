@@ -1,0 +1,1 @@
+"""How much accuracy a repair loses on validation data, and the search for its strength."""

@@ -1,1 +1,0 @@
-"""What the list-wise re-rankers share."""

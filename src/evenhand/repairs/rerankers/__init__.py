@@ -1,0 +1,1 @@
+"""Published re-rankers and simple baselines for a whole catalogue."""
