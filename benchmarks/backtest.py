@@ -34,7 +34,7 @@ def graded_later(log: Log, share: float) -> dict[str, float]:
     users = pl.concat([done.model.data.users.labels, following["user"]]).unique().sort()
     before, after = (
         eh.audit(model.recommend(users), train=history, test=following, references=False)
-        for model in (done.model.root, done.model)
+        for model in (done.model.unrepaired, done.model)
     )
     found = {"strength": done.record.strength, "refused": not done.passed, "gini_fall": before["gini"] - after["gini"]}
     for who, metric in (("", "ndcg"), ("light_", "light_ndcg")):

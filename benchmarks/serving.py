@@ -38,7 +38,7 @@ def microseconds(contenders: dict[str, Callable[[int], Any]]) -> dict[str, float
 
 
 def requests(fair: Any, valid: pl.DataFrame) -> None:
-    base, data = fair.root, fair.data
+    base, data = fair.unrepaired, fair.data
     peer = AlternatingLeastSquares(base.scorer.user_factors.shape[1])
     peer.user_factors, peer.item_factors = base.scorer.vectors
     codes = np.random.default_rng(0).choice(len(data.users), REQUESTS).astype(np.int32)
@@ -93,7 +93,7 @@ def indexes(fair: Any, split: Any) -> None:
             for side in ("user", "item")
         ]
     ours = fair.rank(evaluator.request).items
-    found = {"Unrepaired": fair.root.rank(evaluator.request).items, "Repaired, by `recommend`": ours}
+    found = {"Unrepaired": fair.unrepaired.rank(evaluator.request).items, "Repaired, by `recommend`": ours}
     flat = faiss.IndexFlatIP(exported[1].shape[1])
     flat.add(exported[1])
     found["Flat index"] = searched(flat, exported[0], evaluator, 0)

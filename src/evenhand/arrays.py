@@ -28,6 +28,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def evenly_spaced(length: int, most: int) -> slice:
+    """A sample of about `most` positions out of `length`, or fewer."""
+    return slice(None, None, 1 + length // most)
+
+
 class _Kernel:
     """Imports Numba when first used, so that a job with no kernel, such as an audit, starts a second sooner."""
 

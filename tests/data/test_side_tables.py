@@ -52,7 +52,9 @@ def test_a_row_of_totals_is_no_user(tmp_path):
 
 def test_an_empty_column_of_a_sheet_prints_nothing(tmp_path, python):
     pl.DataFrame({"item": [1, 2], "note": pl.Series([None, None], dtype=pl.String)}).write_excel(tmp_path / "i.xlsx")
-    code = "from evenhand.io.readers.tables import read_ids; import sys; sys.stderr = sys.stdout; read_ids(sys.argv[1], 'item')"
+    code = (
+        "from evenhand.io.readers.tables import *; import sys; sys.stderr = sys.stdout; read_ids(sys.argv[1], 'item')"
+    )
     assert python(code, tmp_path / "i.xlsx") == ""
 
 

@@ -117,7 +117,7 @@ def test_trending_halves_an_event_with_each_half_life(repeats, expected):
 
 
 def test_an_unknown_user_gets_what_is_selling_now_and_repaired(done, shop):
-    base, strangers = done.model.root, [f"guest {n}" for n in range(200)]
+    base, strangers = done.model.unrepaired, [f"guest {n}" for n in range(200)]
     plain = base.recommend(strangers)
     lately = shop.filter(pl.col("timestamp") > START + timedelta(190))["item"].value_counts(sort=True)["item"][:15]
     assert len(set(plain["item"]) & set(lately)) >= 8

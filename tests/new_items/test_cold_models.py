@@ -37,7 +37,9 @@ def early(request, market, cold, pool):
 
 @pytest.fixture(scope="module")
 def lesson(linear):
-    return Lesson(linear.data, linear.state.content.encode(linear.data), linear.state.collaborative.scorer)
+    return Lesson(
+        linear.data, linear.trainer_state.content.encode(linear.data), linear.trainer_state.collaborative.scorer
+    )
 
 
 def test_a_saved_model_ranks_later_items_well_alone_and_mixed(early, market, cold, pool, tmp_path):

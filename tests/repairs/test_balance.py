@@ -43,7 +43,7 @@ def test_its_lists_are_the_best_ones_with_their_exposure(market):
     small = market.interactions.filter(pl.col("user") < 40, pl.col("item") < 60)
     fair = eh.Balance(strength=0.5, **FORM).fit(eh.ALS(factors=8).fit(small), k=3)
     users, items = np.nonzero(fair.data.train.toarray() == 0)
-    unpriced = fair.scorer.pairs(users.astype(np.int32), items.astype(np.int32)) - fair.state.price[items]
+    unpriced = fair.scorer.pairs(users.astype(np.int32), items.astype(np.int32)) - fair.repair.stage.price[items]
     lists = fair.rank(Request.everyone(fair.data.train, 3)).items
     chosen = (lists[users] == items[:, None]).any(axis=1)
     totals = np.vstack([users == np.arange(len(lists))[:, None], items == np.arange(len(fair.data.items))[:, None]])

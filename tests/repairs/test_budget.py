@@ -9,7 +9,7 @@ from evenhand.repairs.budget.evaluator import BudgetEvaluator
 from evenhand.repairs.budget.margin import SAFETY
 from evenhand.repairs.budget.search import Validation, strongest_within
 from evenhand.repairs.context import RepairContext, RepairResult
-from evenhand.serving.model import Trial
+from evenhand.serving.pipeline import Trial
 
 
 @pytest.fixture(scope="module")

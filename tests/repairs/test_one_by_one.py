@@ -116,7 +116,7 @@ def test_cpfair_solves_its_programme():
     head, ahead = np.where(np.arange(9) < 3, 1, -1), np.where(np.arange(6) < 2, 1, -1)
     model = model_of(scores, seen, sellers=head, teams=["a", "a", "b", "b", "b", "b"])
     fair = eh.CPFair(strength=0.8, consumer_weight=0.5, advantaged=("a",)).fit(model, k=3)
-    producer = -fair.state.price[0]
+    producer = -fair.repair.stage.price[0]
     assert producer > 0
     worth = scores - 0.4 * ahead[:, None] * scores - producer * head
     for user, found in enumerate(lists_of(fair, 3)):

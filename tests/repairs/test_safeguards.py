@@ -19,7 +19,7 @@ def ndcg(lists, held_out, train):
 
 
 def loss(model, held_out, train, users=None, **options):
-    before, after = (ndcg(one.recommend(users, **options), held_out, train) for one in (model.root, model))
+    before, after = (ndcg(one.recommend(users, **options), held_out, train) for one in (model.unrepaired, model))
     return 1 - after / before
 
 

@@ -32,7 +32,7 @@ def model_of(scores, seen=None, *, table=False, sellers=None, teams=None):
         described |= {"items": pl.DataFrame({"item": range(n_items), "seller": sellers}), "item_group": "seller"}
     if teams is not None:
         described |= {"users": pl.DataFrame({"user": range(n_users), "team": teams}), "user_group": "team"}
-    return eh.Model(model.data.described(**described), model.scorer, model.recipe)
+    return eh.Model(model.data.described(**described), model.scorers, model.recipe)
 
 
 def world(seed, n_users=30, n_items=24, density=0.25):

@@ -28,7 +28,7 @@ def test_one_users_list_is_the_sorted_scores_with_ties_to_the_lower_id(seed, n_i
     trained, excluded = (rng.random((3, n_items)) < rng.random() for _ in range(2))
     data = Dataset(users, items, Events.of_pairs(pair_matrix(*np.nonzero(trained), trained.shape)))
     scorer = FactorScorer(rng.integers(-1, 2, (3, 2)), rng.integers(-1, 2, (n_items, 2)))
-    model = eh.Model(data, scorer, eh.Popular().recipe)
+    model = eh.Model(data, (scorer,), eh.Popular().recipe)
     exclude = {"user": users.take(np.nonzero(excluded)[0]), "item": items.take(np.nonzero(excluded)[1])}
     scores = scorer.item_factors @ scorer.user_factors[1]
     best = [item for item in np.argsort(-scores, kind="stable") if not (trained | excluded)[1, item]][:k]
@@ -73,7 +73,7 @@ def test_a_visitors_plain_list_is_served_like_their_table(served, visitor, histo
 @pytest.mark.parametrize("k", [1, 10, 100])
 def test_one_users_scores_are_reranked_as_they_are_among_others(served, k):
     seen = pl.DataFrame({"user": [5], "item": served.data.items.take(served.data.train[[5]].indices[:1])})
-    scores = served.root.recommend([5, 6], 40).drop("rank")
+    scores = served.unrepaired.recommend([5, 6], 40).drop("rank")
     scores = pl.concat([scores, seen.with_columns(score=9.0).cast(scores.schema)]).reverse()
     expected = served.rerank(scores, k, exclude=scores[-3:]).filter(user=5)
     assert_frame_equal(served.rerank(scores.filter(user=5), k, exclude=scores[-3:]), expected, check_exact=True)

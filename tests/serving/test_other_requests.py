@@ -38,7 +38,7 @@ def test_the_budget_holds_for_longer_lists_and_smaller_pools(fair, split, reques
     if "pool" in request_:
         request_ = request_ | {"pool": sorted(set(request_["pool"]) & set(split.train["item"]))}
     as_fitted = replace(fair, repair=replace(fair.repair, adapts=False))
-    before, after, unchanged = (graded(model, split, **request_) for model in (fair.root, fair, as_fitted))
+    before, after, unchanged = (graded(model, split, **request_) for model in (fair.unrepaired, fair, as_fitted))
     assert 1 - after["ndcg"] / before["ndcg"] < BUDGET < 1 - unchanged["ndcg"] / before["ndcg"]
     assert after["gini"] < before["gini"] - 0.02
 
@@ -64,7 +64,7 @@ def test_an_export_says_which_k_it_is_for(fair, tmp_path, caplog):
     ids=str,
 )
 def test_scores_on_another_scale_are_reranked_as_the_fitted_ones(fair, split, rescaled):
-    scores = fair.root.recommend(k=200, exclude=split.valid)
+    scores = fair.unrepaired.recommend(k=200, exclude=split.valid)
     expected = graded(fair, split, lists=fair.rerank(scores))["ndcg"]
     assert graded(fair, split, lists=fair.rerank(scores.with_columns(score=rescaled)))["ndcg"] == pytest.approx(
         expected, rel=0.01

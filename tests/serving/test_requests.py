@@ -13,7 +13,6 @@ from evenhand.data.events import Events
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import no_pairs
 from evenhand.ranking.scorers import FactorScorer
-from evenhand.serving.steps import steps_of
 
 ALONE = [name for name in registry.REPAIRS if registry.method_class(name).serves_one_user]
 
@@ -73,7 +72,7 @@ def test_a_request_holds_nothing_the_size_of_all_users(base):
     data = Dataset(
         Ids(pl.Series(np.arange(n_users))), Ids(pl.Series(np.arange(50))), Events.of_pairs(no_pairs((n_users, 50)))
     )
-    model = eh.Model(data, FactorScorer(rng.random((n_users, 1)), rng.random((50, 1))), base.recipe)
+    model = eh.Model(data, (FactorScorer(rng.random((n_users, 1)), rng.random((50, 1))),), base.recipe)
     best = model.recommend(999_999, 2)["item"]
     tracemalloc.start()
     lists = model.recommend(999_999, 1, exclude={"user": [999_999], "item": [best[0]]})
@@ -89,7 +88,7 @@ def test_a_visitor_gets_the_repaired_list_of_the_least_squares_vector(fair, base
     weights = np.ones(len(items))
     weights[liked] = 5
     vector = np.linalg.solve(items.T * weights @ items + 10 * np.eye(16), 5 * items[liked].sum(axis=0))
-    scores = items @ vector + fair.state.price
+    scores = items @ vector + fair.repair.stage.price
     scores[liked] = -np.inf
     lists = fair.recommend("visitor", history=base.data.items.take(liked).to_list())
     assert lists["item"].to_list() == base.data.items.take(np.argsort(-scores)[:10]).to_list()
@@ -112,7 +111,7 @@ def test_a_visitor_with_a_users_history_is_served_much_as_that_user(repaired, pa
 
     assert shared_with(repaired) > 0.7
     if repaired.recipe.method not in ("scale", "gen"):  # Those are estimated for a visitor: see the next test.
-        assert shared_with(repaired) > shared_with(repaired.root)
+        assert shared_with(repaired) > shared_with(repaired.unrepaired)
     one = visits["user"][0]
     assert_frame_equal(repaired.recommend(one, history=visits), lists.filter(user=one).drop("real"))
 
@@ -120,7 +119,7 @@ def test_a_visitor_with_a_users_history_is_served_much_as_that_user(repaired, pa
 @pytest.mark.parametrize("name", ["scale", "gen"])
 def test_a_learned_repair_moves_a_visitor_as_it_moves_users_like_them(name, base):
     fair = registry.method_class(name)().fit(base)
-    estimated = steps_of(fair)[0].for_visitors(base.scorer, base.data)
+    estimated = fair.stages[0].for_visitors(base.scorer, base.data)
     everything = [np.arange(count, dtype=np.int32) for count in base.data.shape]
     before, real, estimate = (scorer.block(*everything) for scorer in (base.scorer, fair.scorer, estimated))
     assert np.corrcoef((real - before).ravel(), (estimate - before).ravel())[0, 1] > 0.5
@@ -164,9 +163,10 @@ def test_reranking_the_base_scores_gives_the_repaired_lists(repaired, base, part
 
 def test_reranking_uses_the_callers_scores_for_anyone(fair, caplog):
     head, tail = (
-        fair.data.items.take(np.flatnonzero(part))[0] for part in (fair.state.price < 0, fair.state.price == 0)
+        fair.data.items.take(np.flatnonzero(part))[0]
+        for part in (fair.repair.stage.price < 0, fair.repair.stage.price == 0)
     )
-    penalty = -fair.state.price.min()
+    penalty = -fair.repair.stage.price.min()
     for lead, order in ((0.9, [tail, head]), (1.1, [head, tail])):
         lists = fair.rerank(
             {"user": ["new"] * 3, "item": [head, tail, type(head)(10**6)], "score": [lead * penalty, 0, 9]}

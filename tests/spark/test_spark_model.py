@@ -74,8 +74,8 @@ def test_balance_equals_one_machines(repaired, stored, parts):
 
 def test_the_driver_holds_nothing_of_a_user(repaired):
     on_driver = repaired[0].item_side
-    assert on_driver.data.shape[0] == on_driver.root.scorer.shape[0] == 0
-    assert len(on_driver.state.user_scale) == len(on_driver.state.offset.user_factors) == 0
+    assert on_driver.data.shape[0] == on_driver.unrepaired.scorer.shape[0] == 0
+    assert len(on_driver.repair.stage.user_scale) == len(on_driver.repair.stage.offset.user_factors) == 0
 
 
 def test_the_factors_hold_the_repair(repaired):

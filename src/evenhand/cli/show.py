@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from evenhand.evaluation.intervals import Estimate
     from evenhand.evaluation.result import Audit, GroupResult
     from evenhand.experiments.run import Run
-    from evenhand.serving.model import Model, RepairRecord
+    from evenhand.serving.model import Model
+    from evenhand.serving.pipeline import FittedRepair
 
 _CATALOGUE = (
     "ndcg",
@@ -94,7 +95,7 @@ def _value(group: "GroupResult", name: str) -> float | None:
     return group.metrics[name].value if name in group.metrics else group.facts[name]
 
 
-def show_curve(record: "RepairRecord") -> None:
+def show_curve(record: "FittedRepair") -> None:
     if not record.curve:
         return
     metrics = ("ndcg", "gini", *(("rsp", "reo", "head_share") if record.pool is None else ("mdg_min10", "mdg_min20")))

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats
+from evenhand.arrays import Array, Codes, Doubles, Floats, evenly_spaced
 from evenhand.data.alignment import id_column, overlaid
 from evenhand.data.events import Events
 from evenhand.data.groups import Groups, as_one_name, group_columns
@@ -180,7 +180,7 @@ class Dataset:
     def sample_of_users(self, size: int) -> Codes:
         """At most so many of those with a history, evenly spaced."""
         users = np.flatnonzero(self.user_counts).astype(np.int32)
-        return users[:: 1 + len(users) // size].copy()
+        return users[evenly_spaced(len(users), size)].copy()
 
     def seen(self, exclude: Source | Sequence[Source] | None) -> csr_array:
         """The blocked pairs and the excluded ones."""

@@ -1,6 +1,5 @@
 """Sets of (user, item) pairs, held as CSR matrices with sorted, distinct columns."""
 
-from copy import copy
 from functools import cache
 
 import numpy as np
@@ -64,7 +63,7 @@ def code_pairs(pairs: pl.DataFrame, users: Ids, items: Ids, values: str | None =
 
 def with_values(pairs: csr_array, values: Array) -> csr_array:
     """The same pairs with other values. A shallow copy takes a tenth of the time that a new matrix does."""
-    matrix = copy(pairs)
+    matrix = _shallow_copy(pairs)
     matrix.data = values
     return matrix
 
@@ -85,15 +84,23 @@ def some_rows(pairs: csr_array, rows: Array) -> csr_array:
     """`pairs[rows]`, which for one row takes SciPy longer than ranking it does."""
     if len(rows) != 1:
         return pairs[rows]
-    own = slice(*pairs.indptr[rows[0] : rows[0] + 2])
+    row = rows.item()
+    own = slice(pairs.indptr.item(row), pairs.indptr.item(row + 1))
     return one_row(pairs.indices[own], pairs.data[own], pairs.shape[1])
 
 
 def one_row(items: Array, values: Array, n_items: int) -> csr_array:
     """Of sorted, distinct items."""
-    row = copy(_empty_row(n_items))
+    row = _shallow_copy(_empty_row(n_items))
     row.indices, row.data, row.indptr = items, values, np.array((0, len(items)), items.dtype)
     return row
+
+
+def _shallow_copy(matrix: csr_array) -> csr_array:
+    """As `copy.copy` does it, in a fifth of the time."""
+    twin = object.__new__(csr_array)
+    vars(twin).update(vars(matrix))
+    return twin
 
 
 @cache
@@ -107,7 +114,10 @@ def no_pairs(shape: tuple[int, int]) -> csr_array:
 
 def union(first: csr_array, *others: csr_array) -> csr_array:
     for other in others:
-        if other.nnz:
+        if first.shape[0] == 1:  # One user's request, for which SciPy is slow.
+            items = np.array(sorted({*first.indices.tolist(), *other.indices.tolist()}), first.indices.dtype)
+            first = one_row(items, np.ones(len(items), np.float32), first.shape[1])
+        elif other.nnz:
             first = first + other
             first.data[:] = 1
     return first
@@ -115,6 +125,8 @@ def union(first: csr_array, *others: csr_array) -> csr_array:
 
 def row_codes(matrix: csr_array) -> Codes:
     """The row of each stored pair, to go with `matrix.indices`."""
+    if len(matrix.indptr) == 2:
+        return np.zeros(len(matrix.indices), np.int32)
     if matrix.nnz > 10_000:  # SciPy takes longer to start, and a ninth of the time for each pair.
         return np.asarray(matrix.tocoo(copy=False).row, np.int32)
     return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))

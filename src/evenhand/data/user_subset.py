@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats
+from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.events import Events
 from evenhand.data.groups import Groups
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import no_pairs, self_pairs, some_rows, union
-from evenhand.kernels.dots import ItemIndex
-from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,53 +61,3 @@ class UserSubset(Dataset):
     @cached_property
     def item_groups(self) -> Groups:
         return self.whole.item_groups
-
-
-def scorer_of(scorer: Scorer, users: Codes) -> Scorer:
-    """The scorer whose user n is `users[n]`."""
-    if isinstance(scorer, FactorScorer):
-        return with_users(scorer, scorer.user_factors[users])
-    if isinstance(scorer, TableScorer):
-        return TableScorer(scorer.scores[users])
-    return SomeUsers(scorer, users)
-
-
-def with_users(scorer: FactorScorer, vectors: Array) -> FactorScorer:
-    """Other users for the same items, which are neither checked nor indexed again."""
-    return _SameItems(np.require(vectors, np.float32, ["C", "W"]), scorer.item_factors, scorer)
-
-
-@dataclass(frozen=True, eq=False)
-class _SameItems(FactorScorer):
-    whole: FactorScorer
-
-    def __post_init__(self) -> None:
-        """The items were checked in `whole`."""
-
-    @cached_property
-    def index(self) -> ItemIndex:
-        return self.whole.index
-
-    @cached_property
-    def item_mean(self) -> Doubles:
-        return self.whole.item_mean
-
-    @cached_property
-    def item_gram(self) -> Doubles:
-        return self.whole.item_gram
-
-
-@dataclass(frozen=True, eq=False)
-class SomeUsers(Scorer):
-    whole: Scorer
-    users: Codes
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.users), self.whole.shape[1]
-
-    def block(self, users: Codes, items: Codes) -> Floats:
-        return self.whole.block(self.users[users], items)
-
-    def pairs(self, users: Codes, items: Codes) -> Floats:
-        return self.whole.pairs(self.users[users], items)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from evenhand.data.pairs import no_pairs
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.evaluation.intervals import Estimate
-from evenhand.evaluation.requirements import evaluator, metric_of
+from evenhand.evaluation.requirements import judge, metric_of
 from evenhand.evaluation.result import Audit
 from evenhand.serving.model import Model
 
@@ -27,10 +27,10 @@ def gated(
     of_audit = [text for text in requirements if metric_of(text) not in LOSSES]
     before, after = before.require(*of_audit), after.require(*of_audit)
     lost = losses(before, after, graded.repair.metric)
-    more = [evaluator(text, lost) for text in requirements if metric_of(text) in LOSSES]
+    more = [judge(text, lost) for text in requirements if metric_of(text) in LOSSES]
     of_exposure = [text for text in requirements if metric_of(text) in _EXPOSURE]
     if of_exposure and shipped is not graded and (metrics := _exposure(shipped)) is not None:
-        more += [replace(evaluator(text, metrics), shipped=True) for text in of_exposure]
+        more += [replace(judge(text, metrics), shipped=True) for text in of_exposure]
     return before, replace(after, requirements=[*after.requirements, *more])
 
 

@@ -27,7 +27,8 @@ from evenhand.models.neural.deepmusic.method import DeepMusic
 from evenhand.models.trainer import Trainer
 from evenhand.repairs.repair import BudgetMetric, Repair
 from evenhand.reportable import Reportable
-from evenhand.serving.model import Model, RepairRecord, load
+from evenhand.serving.model import Model, load
+from evenhand.serving.pipeline import FittedRepair
 
 DEFAULT_REPAIR = "balance"
 OUTPUTS = (
@@ -60,7 +61,7 @@ class Run(Reportable):
         return f"<evenhand run: before {self.base}, after {self.repaired}>"
 
     @property
-    def record(self) -> RepairRecord:
+    def record(self) -> FittedRepair:
         """The strength, the budget and the curve on validation data."""
         assert self.audited_model.repair is not None
         return self.audited_model.repair
@@ -241,6 +242,6 @@ def _repair(repair: str | Repair, max_loss: float | None, strength: float | None
 def _refitted(repaired: Model, protocol: EvaluationSetup) -> Model:
     record = repaired.repair
     assert record is not None
-    base = record.base.recipe.build().learn(protocol.dataset(protocol.split.log), None)
+    base = repaired.trainer.build().learn(protocol.dataset(protocol.split.log), None)
     method: Repair = repaired.recipe.build()
-    return method.apply(protocol.shipping_scene(base), record.strength, record.search)
+    return method.apply(protocol.shipping_context(base), record.strength, record.search)

@@ -199,7 +199,7 @@ class EvaluationSetup:
         pool = self.pool
         return RepairContext(model, self.k, self.mdg_depth, None if pool is None else model.data.pool(pool))
 
-    def shipping_scene(self, model: Model) -> RepairContext:
+    def shipping_context(self, model: Model) -> RepairContext:
         """For a model of all the interactions. Its pool, if the study had one, is the items that are new today."""
         new: Codes = np.flatnonzero(model.data.item_counts == 0).astype(np.int32)
         return RepairContext(model, self.k, self.mdg_depth, None if self.pool is None else new, refit=True)

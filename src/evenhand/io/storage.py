@@ -189,4 +189,6 @@ def _build(node: dict[str, Any], built: list[Any], arrays: dict[str, Array], ver
     for earlier in range(version, FORMAT_VERSION):
         if (migrate := _MIGRATIONS.get((node["kind"], earlier))) is not None:
             fields = migrate(**fields)
+    if node["kind"] not in _CLASSES and (node["kind"], version) in _MIGRATIONS:
+        return fields  # A kind of an earlier format, which its owner's migration takes in.
     return _CLASSES[node["kind"]](**fields)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Mask
+from evenhand.arrays import Array, Mask, evenly_spaced
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import keep_pairs, positions, row_codes
 from evenhand.errors import InputError
@@ -25,7 +25,7 @@ def require_fit(scorer: FactorScorer, data: Dataset, users: Mask, items: Mask) -
         return
     if data.ratings is not None and _explains(scorer, pairs, data.ratings[covered]):
         return
-    if _has_tastes(pairs[:: 1 + pairs.nnz // _MOST_PAIRS]):
+    if _has_tastes(pairs[evenly_spaced(pairs.nnz, _MOST_PAIRS)]):
         raise InputError(
             "These factors do not fit the training pairs: they match users with their own items no better than "
             "chance does. Their rows are probably in another order than the ids, as with a library's own numbering, "
@@ -38,7 +38,7 @@ def _leads(scorer: FactorScorer, pairs: csr_array, known: csr_array) -> Array:
 
     Popularity and activity cancel in a swap, so mixed-up rows give 0 on average.
     """
-    sample, random = slice(None, None, 1 + pairs.nnz // _SAMPLE), np.random.default_rng(0)
+    sample, random = evenly_spaced(pairs.nnz, _SAMPLE), np.random.default_rng(0)
     users, items = row_codes(pairs)[sample].copy(), pairs.indices[sample].astype(np.int32)
     leads, own = np.zeros(len(users)), scorer.pairs(users, items).astype(np.float64)
     for _ in range(_PARTNERS):

@@ -20,9 +20,9 @@ from evenhand.io.readers.logs import read_log
 from evenhand.io.readers.tables import read_factors, read_scores
 from evenhand.io.sources import GroupColumns, Side, Source
 from evenhand.models.factor_fit import require_fit
-from evenhand.models.fold_in import fold_in_weights, folded_in
 from evenhand.models.trainer import Trainer
-from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.ranking.fold_in import fold_in_weights, folded_in
+from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer, dot_product
 from evenhand.serving.model import Model
 
 _log = logging.getLogger("evenhand")
@@ -41,12 +41,11 @@ class Imported(Trainer):
         raise InputError("An imported model cannot be trained again here. Import its new factors or scores.")
 
     def extend(self, model: Model, update: DatasetUpdate) -> Model:
-        if isinstance(model.scorer, TableScorer):
+        if model.scorer.table is not None:
             if update.vectors:
                 raise InputError("This model was imported as scores, so it cannot take factors.")
-            return self.model(update.after, TableScorer(update.carry_pairs(model.scorer.scores)))
-        scorer = super().extend(model, update).scorer
-        assert isinstance(scorer, FactorScorer)
+            return self.model(update.after, TableScorer(update.carry_pairs(model.scorer.table)))
+        scorer = dot_product(super().extend(model, update).scorer)
         for side, given in update.vectors.items():
             if (given.bias is not None) != (side in self.biases):
                 raise InputError(f"Give the later {side}s a bias if, and only if, the imported ones had one.")
@@ -116,7 +115,7 @@ def import_model(
         _fill_gaps(scorer, data, user_ids, item_ids)
     else:
         scorer = TableScorer(code_pairs(table, data.users, data.items, "score"))
-    return Model(data.anonymous(), scorer, Imported(biases=biases).recipe)
+    return Model(data.anonymous(), (scorer,), Imported(biases=biases).recipe)
 
 
 def _check_overlap(data: Dataset, user_ids: pl.Series, item_ids: pl.Series, what: str) -> None:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
@@ -12,12 +11,11 @@ from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.splitting.held_out import HeldOut
 from evenhand.data.update import DatasetUpdate
-from evenhand.errors import InputError
 from evenhand.io.readers.event_rule import EventRule, RuleOptions
 from evenhand.io.sources import GroupColumns, Source
 from evenhand.method import Method
-from evenhand.models.fold_in import average_for_blank, fold_in_weights, folded_in
-from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
+from evenhand.ranking.fold_in import average_for_blank, fold_in_weights, folded_in
+from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.serving.model import Model
 
 Fold: TypeAlias = tuple[Dataset, csr_array]
@@ -70,23 +68,35 @@ class Trainer(Method):
         """`fit` in codes. End with `self.with_settings(**chosen).model(...)`, so that a refit repeats the choices."""
 
     def model(
-        self, data: Dataset, scorer: Scorer, *, state: Any = None, history: Sequence[dict[str, Any]] = ()
+        self, data: Dataset, scorer: Scorer, *, state: object = None, history: Sequence[dict[str, Any]] = ()
     ) -> Model:
-        if isinstance(scorer, FactorScorer):
-            scorer = replace(scorer, user_factors=average_for_blank(scorer.user_factors, data.user_counts))
-        return Model(data.anonymous(), scorer, self.recipe, state, list(history))
+        if scorer.factors is not None:
+            users, items = scorer.factors.vectors
+            scorer = FactorScorer(average_for_blank(users, data.user_counts), items)
+        return Model(data.anonymous(), (scorer,), self.recipe, state, list(history))
+
+    def score_histories(self, model: Model, users: Dataset) -> Scorer | None:
+        """The scorer of users who are known only by their histories. One with an empty history is the average user."""
+        if (embeddings := model.scorer.embeddings) is None:
+            return model.scorer.for_histories(users.train)
+        vectors = self.user_vectors(model, users.train)
+        if not users.user_counts.all():
+            vectors = np.where(users.user_counts[:, None] == 0, embeddings.average_user, vectors)
+        return embeddings.with_users(vectors)
 
     def user_vectors(self, model: Model, history: csr_array) -> Floats:
         """The vectors of users who are known only by their rows of `history`."""
-        items = self._embeddings(model).vectors[1]
-        return folded_in(model.fold_in, history, items)
+        assert model.scorer.embeddings is not None
+        return folded_in(model.fold_in, history, model.scorer.embeddings.vectors[1])
 
     def extend(self, model: Model, update: DatasetUpdate) -> Model:
-        """Take later users, items and interactions without training again.
+        """Take later users, items and interactions.
 
         Here a vector moves by as much as its fold-in does. An item that nobody has interacted with stays at zero.
+        A model without vectors is trained again.
         """
-        scorer = self._embeddings(model)
+        if (scorer := model.scorer.embeddings) is None:
+            return self.learn(update.after, None)
         users, items = update.carry("user", scorer.vectors[0]), update.carry("item", scorer.vectors[1])
         before, after = update.carry_pairs(model.data.train), update.after.train
         for own, others, old, new in ((users, items, before, after), (items, users, before.T.tocsr(), after.T.tocsr())):
@@ -96,9 +106,6 @@ class Trainer(Method):
                 own[rows[np.diff(old.indptr)[rows] == 0]] = 0
                 own[rows] += folded_in(weights, new[rows], others) - folded_in(weights, old[rows], others)
         users = average_for_blank(users, update.after.user_counts)
-        return self.model(update.after, scorer.with_vectors(users, items), state=model.state, history=model.history)
-
-    def _embeddings(self, model: Model) -> Embeddings:
-        if not isinstance(model.scorer, Embeddings):
-            raise InputError(f"This {self.name} model has no vectors from which to score other users or items.")
-        return model.scorer
+        return self.model(
+            update.after, scorer.with_vectors(users, items), state=model.trainer_state, history=model.history
+        )

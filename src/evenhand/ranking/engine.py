@@ -7,26 +7,28 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
+import polars as pl
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Floats, kernel
 from evenhand.data.dataset import Dataset
-from evenhand.data.pairs import position, row_codes
+from evenhand.data.pairs import keep_pairs, position, row_codes, some_rows
 from evenhand.errors import InputError
 from evenhand.kernels.dots import ItemIndex
 from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.kernels.threads import in_parallel, one_blas_thread, spans, worker_count
 from evenhand.limits import check_limit, check_memory
-from evenhand.ranking.cuda import accelerated
-from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.ranking.scorers import FactorScorer, Scorer
 
+WORTH_A_GPU = 1 << 24
+"""Pairs in a request. Fewer are done on the CPU in about the time that PyTorch and CUDA take to start."""
+_SCAN_USERS = 512
 _BLOCK_USERS, _BLOCK_ITEMS = 128, 4096
-_FIRST = np.zeros(1, np.int32)
 _SPARE = 8
 """Places past k that a block scorer's shortlist has, for near-ties that exact scores may reorder."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Request:
     """Whom to rank for, and among what. The matrices have a row for every user, not only for `users`."""
 
@@ -49,13 +51,24 @@ class Request:
         return np.arange(self.seen.shape[1], dtype=np.int32) if self.pool is None else self.pool
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Ranked:
     """Row n is the list of `users[n]`, best first. A short list ends in item −1 with score minus infinity."""
 
     users: Codes
     items: Codes
     scores: Floats
+
+    @classmethod
+    def empty(cls, users: Codes, width: int) -> "Ranked":
+        shape = len(users), width
+        return cls(users, np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32))
+
+    def table(self, data: Dataset) -> pl.DataFrame:
+        """`user, item, rank, score`, in ids."""
+        rows, places = (filled := self.items >= 0).nonzero()
+        ids = {"user": data.users.take(self.users[rows]), "item": data.items.take(self.items[filled])}
+        return pl.DataFrame({**ids, "rank": places.astype(np.int32) + 1, "score": self.scores[filled]})
 
     def cut(self, k: int) -> "Ranked":
         return replace(self, items=self.items[:, :k].copy(), scores=self.scores[:, :k].copy())
@@ -81,66 +94,36 @@ def check_k(k: int) -> None:
 
 def top_k(scorer: Scorer, request: Request) -> Ranked:
     """Each user's best unseen items: at most k, ties to the lower code, whatever else is in the batch."""
-    users = request.users
-    width = max(1, min(request.k, scorer.shape[1] if request.pool is None else len(request.pool)))
-    if len(users) == 1 and request.pool is None and request.candidates is None and isinstance(scorer, FactorScorer):
-        seen = request.seen.indices[slice(*request.seen.indptr[users[0] : users[0] + 2])]
-        items, scores = top_k_of_one(scorer, int(users[0]), seen, width)
-        if len(items) == width:
-            return Ranked(users, items[None], scores[None])
+    users, pool = request.users, request.pool
+    width = max(1, min(request.k, request.seen.shape[1] if pool is None else len(pool)))
     if len(users) > _BLOCK_USERS:
         check_memory(8 * len(users) * width, f"ranking {width:,} items for {len(users):,} users")
     ranked = Ranked(users, np.empty((len(users), width), np.int32), np.empty((len(users), width), np.float32))
     fill: Callable[[Codes, Array], None]
-    uses_blas = not isinstance(scorer, FactorScorer | TableScorer)
-    batch = min(512, max(16, -(-len(users) // worker_count())))
-    if request.candidates is not None:
-        fill = partial(_from_pairs, scorer, request, request.candidates, _pool_mask(request))
-    elif isinstance(scorer, TableScorer):
-        fill = partial(_from_pairs, scorer, request, scorer.scores, _pool_mask(request))
-    elif isinstance(scorer, FactorScorer):
-        index = scorer.index if request.pool is None else ItemIndex.of(scorer.item_factors, request.pool)
-        fill = partial(_from_factors, scorer, request, index)
+    batch, uses_blas = _SCAN_USERS, False
+    if request.candidates is None and (factors := scorer.factors) is not None:
+        fill = partial(_from_factors, factors, request, factors.index if pool is None else factors.index_of(pool))
+    elif request.candidates is not None or scorer.table is not None:
+        fill, uses_blas = partial(_from_pairs, scorer, request, _pool_mask(request)), scorer.table is None
     else:
-        blocks = accelerated(scorer, len(users) * len(request.items))
-        fill, batch = partial(_from_blocks, blocks, request), min(batch, _BLOCK_USERS)
-
-    def rank_batch(rows: slice) -> None:
-        heaps = np.full((rows.stop - rows.start, width), EMPTY, np.int64)
-        fill(users[rows], heaps)
-        drain(heaps, ranked.items[rows], ranked.scores[rows])
-
-    batches = spans(len(users), batch)
+        blocks = scorer.on_gpu() if len(users) * len(request.items) >= WORTH_A_GPU else scorer
+        fill, batch, uses_blas = partial(_from_blocks, blocks, request), _BLOCK_USERS, True
+    if len(users) == 1:  # Sharing out the work would take as long as doing it.
+        _select(fill, users, ranked.items, ranked.scores)
+        return ranked
+    batches = spans(len(users), min(batch, max(16, -(-len(users) // worker_count()))))
     with one_blas_thread() if uses_blas and len(batches) > 1 else nullcontext():
-        in_parallel(rank_batch, batches, "Ranking")
+        in_parallel(
+            lambda rows: _select(fill, users[rows], ranked.items[rows], ranked.scores[rows]), batches, "Ranking"
+        )
     return ranked
 
 
-def top_k_of_one(scorer: FactorScorer, user: int, seen: Array, k: int) -> tuple[Codes, Floats]:
-    """`top_k` for one user and their sorted `seen` items, without the set-up that costs as much as their scan."""
-    heap, bounds = _heap_of_one(min(k, len(scorer.item_factors)), seen)
-    _scan()(scorer.user_factors[user : user + 1], scorer.item_factors, _FIRST, *scorer.index, bounds, seen, heap)
-    return _list_of_one(heap)
-
-
-def best_of_one(items: Codes, scores: Floats, seen: Array, k: int) -> tuple[Codes, Floats]:
-    """`top_k_of_one` among distinct items whose scores are known."""
-    heap, bounds = _heap_of_one(min(k, len(items)), seen)
-    _offer_pairs(_FIRST, np.zeros(len(items), np.int32), items, _checked(scores), bounds, seen, heap)
-    return _list_of_one(heap)
-
-
-def _heap_of_one(width: int, seen: Array) -> tuple[Array, Array]:
-    heap = np.empty((1, width), np.int64)
-    heap.fill(EMPTY)
-    return heap, np.array((0, len(seen)), seen.dtype)
-
-
-def _list_of_one(heap: Array) -> tuple[Codes, Floats]:
-    items, scores = np.empty(heap.shape, np.int32), np.empty(heap.shape, np.float32)
-    drain(heap, items, scores)
-    length = heap.shape[1] if items[0, -1] >= 0 else np.count_nonzero(items >= 0)
-    return items[0, :length], scores[0, :length]
+def _select(fill: Callable[[Codes, Array], None], users: Codes, items: Codes, scores: Floats) -> None:
+    heaps = np.empty(items.shape, np.int64)
+    heaps.fill(EMPTY)
+    fill(users, heaps)
+    drain(heaps, items, scores)
 
 
 @cache
@@ -150,9 +133,9 @@ def _scan() -> Callable[..., None]:
     return scan
 
 
-def _pool_mask(request: Request) -> Array:
+def _pool_mask(request: Request) -> Array | None:
     if request.pool is None:
-        return np.broadcast_to(True, request.seen.shape[1])  # Takes no time in a large catalogue.
+        return None
     allowed = np.zeros(request.seen.shape[1], np.bool_)
     allowed[request.pool] = True
     return allowed
@@ -162,10 +145,11 @@ def _from_factors(scorer: FactorScorer, request: Request, index: ItemIndex, user
     _scan()(scorer.user_factors, scorer.item_factors, users, *index, request.seen.indptr, request.seen.indices, heaps)
 
 
-def _from_pairs(scorer: Scorer, request: Request, pairs: csr_array, pool: Array, users: Codes, heaps: Array) -> None:
-    theirs = pairs[users]
-    allowed = pool[theirs.indices]
-    _offer_exact(scorer, request, users, row_codes(theirs)[allowed], theirs.indices[allowed], heaps)
+def _from_pairs(scorer: Scorer, request: Request, pool: Array | None, users: Codes, heaps: Array) -> None:
+    pairs = some_rows(scorer.table if request.candidates is None else request.candidates, users)
+    pairs = pairs if pool is None else keep_pairs(pairs, pool[pairs.indices])
+    scores = pairs.data if request.candidates is None else None
+    _offer_exact(scorer, request, users, row_codes(pairs), pairs.indices, heaps, scores)
 
 
 def _from_blocks(scorer: Scorer, request: Request, users: Codes, heaps: Array) -> None:
@@ -179,9 +163,11 @@ def _from_blocks(scorer: Scorer, request: Request, users: Codes, heaps: Array) -
     _offer_exact(scorer, request, users, np.nonzero(items >= 0)[0].astype(np.int32), items[items >= 0], heaps)
 
 
-def _offer_exact(scorer: Scorer, request: Request, users: Codes, rows: Codes, items: Codes, heaps: Array) -> None:
+def _offer_exact(
+    scorer: Scorer, request: Request, users: Codes, rows: Codes, items: Codes, heaps: Array, known: Floats | None = None
+) -> None:
     if len(rows):
-        scores = _checked(scorer.pairs(users[rows], items))
+        scores = _checked(scorer.pairs(users[rows], items) if known is None else known)
         _offer_pairs(users, rows, items, scores, request.seen.indptr, request.seen.indices, heaps)
 
 

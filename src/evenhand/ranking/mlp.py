@@ -11,6 +11,7 @@ import numpy as np
 from evenhand.arrays import Codes, Floats, kernel
 from evenhand.io.storage import stored
 from evenhand.kernels.threads import spans
+from evenhand.ranking import cuda
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer
 
 _PAIRS_AT_ONCE = 2048
@@ -44,14 +45,20 @@ class MlpScorer(Scorer):
     def shape(self) -> tuple[int, int]:
         return len(self.user_part), len(self.item_part)
 
+    def on_gpu(self) -> Scorer:
+        return self if cuda.gpu() is None else _MlpOnGpu(**vars(self))
+
     def block(self, users: Codes, items: Codes) -> Floats:
-        scores = self._forward(np.repeat(users, len(items)), np.tile(items, len(users)), np.matmul)
-        scores = scores.reshape(len(users), len(items))
+        scores = self._network_block(users, items)
         return scores if self.dot is None else scores + self.dot.block(users, items)
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
         scores = self._forward(users, items, _ordered_product)
         return scores if self.dot is None else scores + self.dot.pairs(users, items)
+
+    def _network_block(self, users: Codes, items: Codes) -> Floats:
+        scores = self._forward(np.repeat(users, len(items)), np.tile(items, len(users)), np.matmul)
+        return scores.reshape(len(users), len(items))
 
     def _forward(self, users: Codes, items: Codes, product: Callable[[Floats, Floats], Floats]) -> Floats:
         scores = np.empty(len(users), np.float32)
@@ -66,6 +73,14 @@ class MlpScorer(Scorer):
                 hidden, bias, first_unit = product(hidden, weights), next_bias, first_unit + len(weights)
             scores[part] = hidden[:, 0] + bias[0]
         return scores
+
+
+class _MlpOnGpu(MlpScorer):
+    def _network_block(self, users: Codes, items: Codes) -> Floats:
+        device, film = cuda.gpu(), self.film and (self.film[0][users], self.film[1][items])
+        assert device is not None
+        parts = self.user_part[users], self.item_part[items]
+        return cuda.mlp_block(device, parts, film, self.weights, self.biases, self.slope)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +107,9 @@ class MlpEmbeddings(Embeddings):
 
     def with_vectors(self, users: Floats, items: Floats) -> Self:
         return replace(self, users=users.astype(np.float32), items=items.astype(np.float32))
+
+    def on_gpu(self) -> Scorer:
+        return self._network.on_gpu()
 
     def block(self, users: Codes, items: Codes) -> Floats:
         return self._network.block(users, items)

@@ -1,23 +1,31 @@
 """Everything that ranks is a scorer: factors, a table of scores, or a function of a block of users."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats
-from evenhand.data.pairs import positions, row_codes
+from evenhand.arrays import Array, Codes, Doubles, Floats, evenly_spaced
+from evenhand.data.pairs import positions, row_codes, some_rows, with_values
 from evenhand.errors import InputError
 from evenhand.io.storage import stored
 from evenhand.kernels.dots import ItemIndex, pair_dots
+from evenhand.kernels.threads import spans
 from evenhand.limits import check_limit
+
+_SAMPLE_ITEMS, _SAMPLE_USERS = 64, 512
+"""From which a scorer with no quicker way estimates its users' and its items' mean scores."""
+_SAMPLE_VECTORS = 50_000
+_ITEMS_AT_ONCE = 4096
 
 
 class Scorer(ABC):
-    """Scores of (user, item) codes. Minus infinity means "no score", and is never ranked."""
+    """Scores of (user, item) codes. Minus infinity means "no score", and is never ranked.
+
+    A scorer needs only `shape` and `pairs`. The rest says what more it can do, or how to do something faster.
+    """
 
     @property
     @abstractmethod
@@ -25,12 +33,59 @@ class Scorer(ABC):
         """The numbers of users and of items."""
 
     @abstractmethod
-    def block(self, users: Codes, items: Codes) -> Floats:
-        """A new matrix of each user's score for each item. Its last digits may depend on the block's shape."""
-
-    @abstractmethod
     def pairs(self, users: Codes, items: Codes) -> Floats:
         """The score of `users[n]` for `items[n]`, the same to the bit whatever else is in the call."""
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        """A new matrix of each user's score for each item. Its last digits may depend on the block's shape."""
+        return self.pairs(np.repeat(users, len(items)), np.tile(items, len(users))).reshape(len(users), len(items))
+
+    def for_histories(self, histories: csr_array) -> "Scorer | None":
+        """The scorer of other users, who are known by their rows of `histories`. None where it cannot make one."""
+        return None
+
+    @property
+    def factors(self) -> "FactorScorer | None":
+        """Itself, where it is a dot product."""
+        return None
+
+    @property
+    def embeddings(self) -> "Embeddings | None":
+        """Itself, where it is any function of a user's vector and an item's."""
+        return None
+
+    @property
+    def table(self) -> csr_array | None:
+        """Its scores, where only some pairs have one."""
+        return None
+
+    def of_users(self, users: Codes) -> "Scorer":
+        """The scorer whose user n is `users[n]`."""
+        return _SomeUsers(self, users)
+
+    def transposed(self) -> "Scorer":
+        """With users and items swapped."""
+        return _Transposed(self)
+
+    def on_gpu(self) -> "Scorer":
+        """With `block` on a GPU, where there is one and it helps."""
+        return self
+
+    def user_means(self, items: Codes) -> Doubles:
+        """Each user's score for an ordinary one of these items."""
+        users, sample = np.arange(self.shape[0], dtype=np.int32), items[evenly_spaced(len(items), _SAMPLE_ITEMS)]
+        scores = self.pairs(np.repeat(users, len(sample)), np.tile(sample, len(users))).reshape(len(users), -1)
+        scored = np.isfinite(scores)
+        return np.asarray(np.where(scored, scores, 0).sum(axis=1, dtype=np.float64) / np.maximum(scored.sum(axis=1), 1))
+
+    def item_moments(self, items: Codes) -> tuple[Doubles, Doubles]:
+        """The mean of each item's scores over the users, and of their squares. A missing score counts as 0."""
+        sample = np.arange(self.shape[0], dtype=np.int32)[evenly_spaced(self.shape[0], _SAMPLE_USERS)].copy()
+        mean, square = np.empty((2, len(items)))
+        for part in spans(len(items), _ITEMS_AT_ONCE):
+            block = np.nan_to_num(self.block(sample, items[part]), neginf=0).astype(np.float64)
+            mean[part], square[part] = block.mean(axis=0), (block**2).mean(axis=0)
+        return mean, square
 
     def adjusted(
         self,
@@ -41,7 +96,16 @@ class Scorer(ABC):
         offset: "FactorScorer | None" = None,
     ) -> "Scorer":
         """user_scale[u] × item_scale[i] × score + price[i] + offset(u, i). Factors stay factors; a table, a table."""
-        return self._folded(AdjustedScorer.of(self, user_scale, item_scale, price, offset))
+        n_users, n_items = self.shape
+        left, right = [np.empty((n_users, 0), np.float32)], [np.empty((n_items, 0), np.float32)]
+        if price is not None:
+            left.append(np.ones((n_users, 1), np.float32))
+            right.append(price.astype(np.float32)[:, None])
+        if offset is not None:
+            left.append(offset.user_factors)
+            right.append(offset.item_factors)
+        added = FactorScorer(np.hstack(left), np.hstack(right))
+        return self._folded(AdjustedScorer(self, _or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added))
 
     def _folded(self, adjusted: "AdjustedScorer") -> "Scorer":
         return adjusted
@@ -49,6 +113,12 @@ class Scorer(ABC):
 
 def _or_ones(scale: Array | None, length: int) -> Floats:
     return np.ones(length, np.float32) if scale is None else scale.astype(np.float32)
+
+
+def dot_product(scorer: Scorer) -> "FactorScorer":
+    """A scorer that is known to be one."""
+    assert scorer.factors is not None
+    return scorer.factors
 
 
 class Embeddings(Scorer):
@@ -62,6 +132,17 @@ class Embeddings(Scorer):
     @abstractmethod
     def with_vectors(self, users: Floats, items: Floats) -> "Embeddings":
         """The same function, of other users and items."""
+
+    @property
+    def embeddings(self) -> "Embeddings":
+        return self
+
+    def with_users(self, vectors: Floats) -> "Embeddings":
+        return self.with_vectors(vectors, self.vectors[1])
+
+    @cached_property
+    def average_user(self) -> Floats:
+        return np.asarray(self.vectors[0].mean(axis=0, dtype=np.float64), np.float32)
 
 
 @stored("factors")
@@ -99,6 +180,29 @@ class FactorScorer(Embeddings):
     def with_vectors(self, users: Floats, items: Floats) -> "FactorScorer":
         return FactorScorer(users, items)
 
+    @property
+    def factors(self) -> "FactorScorer":
+        return self
+
+    def with_users(self, vectors: Array) -> "FactorScorer":
+        return _SameItems(np.ascontiguousarray(vectors, np.float32), self.item_factors, self)
+
+    def of_users(self, users: Codes) -> "FactorScorer":
+        return self.with_users(self.user_factors.take(users, axis=0))
+
+    def transposed(self) -> Scorer:
+        return FactorScorer(self.item_factors, self.user_factors)
+
+    def user_means(self, items: Codes) -> Doubles:
+        vectors, users = self.item_factors, np.arange(self.shape[0], dtype=np.int32)
+        mean = self.item_mean if len(items) == len(vectors) else vectors[items].mean(axis=0, dtype=np.float64)
+        return pair_dots(self.user_factors, mean[None].astype(np.float32), users, 0 * users).astype(np.float64)
+
+    def item_moments(self, items: Codes) -> tuple[Doubles, Doubles]:
+        users = self.user_factors[evenly_spaced(self.shape[0], _SAMPLE_VECTORS)].astype(np.float64)
+        vectors = self.item_factors[items]
+        return vectors @ users.mean(axis=0), ((vectors @ (users.T @ users / len(users))) * vectors).sum(axis=1)
+
     @cached_property
     def item_mean(self) -> Doubles:
         return np.asarray(self.item_factors.mean(axis=0, dtype=np.float64))
@@ -110,7 +214,10 @@ class FactorScorer(Embeddings):
 
     @cached_property
     def index(self) -> ItemIndex:
-        return ItemIndex.of(self.item_factors, np.arange(self.shape[1], dtype=np.int32))
+        return self.index_of(np.arange(self.shape[1], dtype=np.int32))
+
+    def index_of(self, items: Codes) -> ItemIndex:
+        return ItemIndex.of(self.item_factors, items)
 
     def block(self, users: Codes, items: Codes) -> Floats:
         return self.user_factors[users] @ self.item_factors[items].T
@@ -123,6 +230,28 @@ class FactorScorer(Embeddings):
             _scaled_beside(self.user_factors, adjusted.user_scale, adjusted.added.user_factors),
             _scaled_beside(self.item_factors, adjusted.item_scale, adjusted.added.item_factors),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class _SameItems(FactorScorer):
+    """Other users for the items of `whole`, which are neither checked nor indexed again."""
+
+    whole: FactorScorer
+
+    def __post_init__(self) -> None:
+        pass
+
+    @property
+    def index(self) -> ItemIndex:
+        return self.whole.index
+
+    @property
+    def item_mean(self) -> Doubles:
+        return self.whole.item_mean
+
+    @property
+    def item_gram(self) -> Doubles:
+        return self.whole.item_gram
 
 
 def _scaled_beside(factors: Floats, scale: Floats, added: Floats) -> Floats:
@@ -142,6 +271,30 @@ class TableScorer(Scorer):
     def shape(self) -> tuple[int, int]:
         return self.scores.shape[0], self.scores.shape[1]
 
+    @property
+    def table(self) -> csr_array:
+        return self.scores
+
+    def of_users(self, users: Codes) -> Scorer:
+        return TableScorer(some_rows(self.scores, users))
+
+    def transposed(self) -> Scorer:
+        return TableScorer(csr_array(self.scores.T))
+
+    def user_means(self, items: Codes) -> Doubles:
+        """A table mostly holds a user's best items: the ordinary one is its mean when it is full, else its lowest."""
+        table = self.scores
+        sizes, rows = np.diff(table.indptr), row_codes(table)
+        lowest = np.full(len(sizes), np.inf)
+        np.minimum.at(lowest, rows, table.data.astype(np.float64))
+        lowest[sizes == 0] = 0
+        mean = np.bincount(rows, table.data, len(sizes)) / np.maximum(sizes, 1)
+        return np.asarray(lowest + (mean - lowest) * sizes / table.shape[1])
+
+    def item_moments(self, items: Codes) -> tuple[Doubles, Doubles]:
+        mean, square = (self.scores.power(power).sum(axis=0)[items] / np.float64(self.shape[0]) for power in (1, 2))
+        return mean, square
+
     def block(self, users: Codes, items: Codes) -> Floats:
         scored = self.scores[users][:, items]
         block = np.full(scored.shape, -np.inf, np.float32)
@@ -155,9 +308,7 @@ class TableScorer(Scorer):
         return scores
 
     def _folded(self, adjusted: "AdjustedScorer") -> Scorer:
-        table = self.scores
-        scores = adjusted.pairs(row_codes(table), table.indices)
-        return TableScorer(csr_array((scores, table.indices, table.indptr), shape=table.shape))
+        return TableScorer(with_values(self.scores, adjusted.pairs(row_codes(self.scores), self.scores.indices)))
 
 
 @stored("adjusted-scorer")
@@ -170,26 +321,8 @@ class AdjustedScorer(Scorer):
     item_scale: Floats
     added: FactorScorer
 
-    @classmethod
-    def of(
-        cls,
-        base: Scorer,
-        user_scale: Array | None,
-        item_scale: Array | None,
-        price: Array | None,
-        offset: FactorScorer | None,
-    ) -> Self:
-        """Kept apart from the base, whatever its kind."""
-        n_users, n_items = base.shape
-        left, right = [np.empty((n_users, 0), np.float32)], [np.empty((n_items, 0), np.float32)]
-        if price is not None:
-            left.append(np.ones((n_users, 1), np.float32))
-            right.append(price.astype(np.float32)[:, None])
-        if offset is not None:
-            left.append(offset.user_factors)
-            right.append(offset.item_factors)
-        added = FactorScorer(np.hstack(left), np.hstack(right))
-        return cls(base, _or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added)
+    def on_gpu(self) -> Scorer:
+        return replace(self, base=self.base.on_gpu())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -200,8 +333,36 @@ class AdjustedScorer(Scorer):
         return scaled + self.added.block(users, items)
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
-        return self.of_scores(self.base.pairs(users, items), users, items)
+        scaled = self.base.pairs(users, items) * self.user_scale[users] * self.item_scale[items]
+        return scaled + self.added.pairs(users, items)
 
-    def of_scores(self, scores: Floats, users: Codes, items: Codes) -> Floats:
-        """Adjust these base scores of the pairs."""
-        return scores * self.user_scale[users] * self.item_scale[items] + self.added.pairs(users, items)
+
+@dataclass(frozen=True, eq=False)
+class _SomeUsers(Scorer):
+    whole: Scorer
+    users: Codes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.users), self.whole.shape[1]
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        return self.whole.block(self.users[users], items)
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return self.whole.pairs(self.users[users], items)
+
+
+@dataclass(frozen=True, eq=False)
+class _Transposed(Scorer):
+    scorer: Scorer
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.scorer.shape[::-1]
+
+    def block(self, users: Codes, items: Codes) -> Floats:
+        return self.scorer.block(items, users).T
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return self.scorer.pairs(items, users)

@@ -17,7 +17,8 @@ from evenhand.ranking.engine import check_k
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
 from evenhand.repairs.budget.search import Validation, strongest_within
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
-from evenhand.serving.model import Model, RepairRecord, Search, Trial
+from evenhand.serving.model import Model
+from evenhand.serving.pipeline import FittedRepair, Search, Trial
 
 DEFAULT_MAX_LOSS = 0.03
 BudgetMetric: TypeAlias = Literal["ndcg", "value"]
@@ -146,6 +147,6 @@ class Repair(Method):
         base = context.model
         if result is None:
             result = self.prepare(context)(strength) if strength else RepairResult(base.scorer)
-        found = (search or Search())._asdict()
-        record = RepairRecord(base, strength, k=context.k, mdg_depth=context.mdg_depth, pool=context.pool, **found)
-        return Model(base.data, result.scorer, self.recipe, result.state, base.history, result.policy, record)
+        lists, found = (context.k, context.mdg_depth, context.pool), (search or Search())._asdict()
+        repair = FittedRepair(self.recipe, result.stage, result.policy, strength, *lists, **found)
+        return base.followed_by(repair, result.scorer)

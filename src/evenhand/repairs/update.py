@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
 from evenhand.data.dataset import each
@@ -16,7 +15,6 @@ from evenhand.io.readers.logs import read_more
 from evenhand.io.readers.tables import read_factors, read_side_table
 from evenhand.io.sources import Side, Source
 from evenhand.repairs.context import RepairContext
-from evenhand.repairs.repair import Repair
 from evenhand.serving.model import Model
 
 
@@ -43,14 +41,14 @@ def update(
     sources: dict[Side, Any] = {"user": users, "item": items}
     factors: dict[Side, Any] = {"user": user_factors, "item": item_factors}
     tables = {side: read_side_table(source, side) for side, source in sources.items() if source is not None}
-    if model.root.recipe.method == "import":
+    if model.trainer.method == "import":
         for side, table in tables.items():
             if "factors" in table.columns and factors[side] is None:
                 learned = [name for name in table.columns if name == "factors" or is_usual(name, "bias")]
                 factors[side], tables[side] = table.select(side, *learned), table.drop(learned)
     elif user_factors is not None or item_factors is not None:
-        raise InputError(f"Only an imported model takes factors; this one was trained by {model.root.recipe.method}.")
-    update = DatasetUpdate.of(
+        raise InputError(f"Only an imported model takes factors; this one was trained by {model.trainer.method}.")
+    changes = DatasetUpdate.of(
         model.data,
         None
         if interactions is None
@@ -59,22 +57,22 @@ def update(
         tables.get("item"),
         {side: read_factors(source, side) for side, source in factors.items() if source is not None},
     )
-    seen = update.after.seen(exclude) if each(exclude) else None
-    return _extended(model, update, None if pool is None else update.after.pool(pool), seen)
+    seen = changes.after.seen(exclude) if each(exclude) else None
+    codes = None if pool is None else changes.after.pool(pool)
+    updated: Model = model.trainer.build().extend(model.unrepaired, changes)
+    for earlier in model.repairs:
+        own_pool = _later_pool(earlier.pool, changes) if codes is None else codes
+        context = RepairContext(updated, earlier.k, earlier.mdg_depth, own_pool, earlier.stage, changes, seen=seen)
+        updated = earlier.recipe.build().apply(context, earlier.strength, earlier.search)
+    return updated
 
 
-def _extended(model: Model, update: DatasetUpdate, pool: Codes | None, seen: csr_array | None) -> Model:
-    method, record = model.recipe.build(), model.repair
-    if record is None:
-        extended: Model = method.extend(model, update)
-        return extended
-    base = _extended(record.base, update, pool, seen)
-    if pool is None and record.pool is not None:
-        pool = np.sort(update.codes["item"][record.pool])
-        if not model.data.item_counts[record.pool].any():
-            grown = np.union1d(pool, np.flatnonzero(update.later("item"))).astype(np.int32)
-            still_new = grown[update.after.item_counts[grown] == 0]
-            pool = still_new if len(still_new) else grown
-    context = RepairContext(base, record.k, record.mdg_depth, pool, model.state, update, seen=seen)
-    repair: Repair = method
-    return repair.apply(context, record.strength, record.search)
+def _later_pool(earlier: Codes | None, update: DatasetUpdate) -> Codes | None:
+    if earlier is None:
+        return None
+    pool = np.sort(update.codes["item"][earlier])
+    if update.before.item_counts[earlier].any():
+        return pool
+    grown = np.union1d(pool, np.flatnonzero(update.later("item"))).astype(np.int32)
+    still_new = grown[update.after.item_counts[grown] == 0]
+    return still_new if len(still_new) else grown

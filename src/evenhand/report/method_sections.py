@@ -13,7 +13,7 @@ from evenhand.report.charts import BLUE, ORANGE, Axis, Rule, Series, plot
 from evenhand.report.markup import MISSING, number
 from evenhand.report.page import Block, Cell, Section, cell, facts, table
 from evenhand.report.story import Story
-from evenhand.serving.model import RepairRecord
+from evenhand.serving.pipeline import FittedRepair
 
 _SPLITS = {"random": "at random", "time": "by time", "new-items": "by new items", "given": "as given"}
 
@@ -31,7 +31,7 @@ def trade_off(story: Story) -> Section:
     return Section("The trade-off", [intro, *charts] if any(charts) else [])
 
 
-def _curve(record: RepairRecord, metric: str) -> Markup | None:
+def _curve(record: FittedRepair, metric: str) -> Markup | None:
     trials = [trial for trial in record.curve if trial.metrics.get(metric) is not None]
     if not trials:
         return None

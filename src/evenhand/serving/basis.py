@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from evenhand.arrays import Array, Doubles, Floats
+from evenhand.arrays import Array, Doubles, Floats, evenly_spaced
 from evenhand.kernels.threads import spans
 
 _ROWS_AT_ONCE = 1 << 16
@@ -43,7 +43,7 @@ class IndexBasis:
         spread, axes = _axes(means[:-1, :-1] - np.outer(means[-1, :-1], means[-1, :-1]), floor=1e-4)
         item_map, user_map = axes * spread**0.5, axes / spread**0.5
         # Half-way to equal spread of the items, so that a few strong directions do not take all the links.
-        sample = (items[:: 1 + len(items) // _ROWS_AT_ONCE] - item_mean) @ item_map
+        sample = (items[evenly_spaced(len(items), _ROWS_AT_ONCE)] - item_mean) @ item_map
         spread, axes = _axes(sample.T @ sample, floor=0.01)
         return cls(item_mean, item_map @ axes / spread**0.25, user_map @ axes * spread**0.25)
 

@@ -3,7 +3,6 @@
 import logging
 import os
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import polars as pl
@@ -12,16 +11,15 @@ from evenhand.arrays import Array
 from evenhand.data.ids import Ids
 from evenhand.errors import InputError
 from evenhand.io.output.atomic import atomic_folder, check_folder, write_table
-from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
 from evenhand.registry import method_class
 from evenhand.serving.basis import IndexBasis, user_moments
-from evenhand.serving.model import Model
-from evenhand.serving.steps import steps_of
+from evenhand.serving.pipeline import Pipeline
 
 FILES = tuple(f"{side}_{kind}.parquet" for kind in ("factors", "adjustments") for side in ("user", "item"))
 
 
-def export(model: Model, folder: str | os.PathLike[str]) -> list[Path]:
+def export(model: Pipeline, folder: str | os.PathLike[str]) -> list[Path]:
     """Write those of `FILES` that the model has, and give their paths."""
     if model.policy is not None:
         raise InputError(
@@ -30,9 +28,9 @@ def export(model: Model, folder: str | os.PathLike[str]) -> list[Path]:
         )
     check_folder(folder, FILES)
     tables = _adjustment_tables(model)
-    if isinstance(model.scorer, FactorScorer):
-        tables = _factor_tables(model, model.scorer) | tables
-    elif tables and steps_of(model):
+    if model.scorer.factors is not None:
+        tables = _factor_tables(model, model.scorer.factors) | tables
+    elif tables and model.stages:
         logging.getLogger("evenhand").warning(f"Only the scales and prices are exported: {_why_no_factors(model)}.")
     else:
         raise InputError(
@@ -60,21 +58,17 @@ def vector_column(name: str, vectors: Array) -> pl.Series:
     return pl.Series(name, vectors.astype(np.float32, copy=False)).arr.to_list()
 
 
-def _why_no_factors(model: Model) -> str:
-    root = model.root
-    if isinstance(root.scorer, TableScorer):
+def _why_no_factors(model: Pipeline) -> str:
+    if model.trainer.method == "import" and model.scorers[0].factors is None:
         return "it was imported as scores, so it has no vectors"
-    culprit = next(
-        (step.repaired for step in steps_of(model) if not isinstance(step.repaired.scorer, FactorScorer)), root
-    )
-    method = (culprit if isinstance(root.scorer, FactorScorer) else root).recipe.method
+    method = next(name for name, scorer in zip(model.methods, model.scorers, strict=True) if scorer.factors is None)
     needs = method_class(method).export_needs
     return f"the score of {method} is not a dot product of two short vectors" + f" (that needs {needs})" * bool(needs)
 
 
-def _factor_tables(model: Model, scorer: FactorScorer) -> dict[str, pl.DataFrame]:
+def _factor_tables(model: Pipeline, scorer: FactorScorer) -> dict[str, pl.DataFrame]:
     users, items = scorer.vectors
-    if steps_of(model):
+    if model.stages:
         basis = IndexBasis.of(user_moments(users), items)
         users, items = basis.users(users), basis.items(items)
     return {
@@ -83,13 +77,13 @@ def _factor_tables(model: Model, scorer: FactorScorer) -> dict[str, pl.DataFrame
     }
 
 
-def _adjustment_tables(model: Model) -> dict[str, pl.DataFrame]:
+def _adjustment_tables(model: Pipeline) -> dict[str, pl.DataFrame]:
     """All the model's repairs as one adjustment; nothing, where one of them is not of that form."""
     n_users, n_items = model.data.shape
     user_scale, item_scale, price = np.ones(n_users), np.ones(n_items), np.zeros(n_items)
     offset: Scorer = FactorScorer(np.empty((n_users, 0), np.float32), np.empty((n_items, 0), np.float32))
-    for step in steps_of(model):
-        if (later := step.adjustment) is None:
+    for stage in model.stages:
+        if (later := stage.adjustment) is None:
             return {}
         if later.user_scale is not None:
             user_scale *= later.user_scale
@@ -100,7 +94,7 @@ def _adjustment_tables(model: Model) -> dict[str, pl.DataFrame]:
         if later.price is not None:
             price += later.price
         offset = offset.adjusted(user_scale=later.user_scale, item_scale=later.item_scale, offset=later.offset)
-    user_offset, item_offset = cast(FactorScorer, offset).vectors
+    user_offset, item_offset = dot_product(offset).vectors
     return {
         "user_adjustments.parquet": _table("user", model.data.users, scale=user_scale, offset=user_offset),
         "item_adjustments.parquet": _table("item", model.data.items, scale=item_scale, price=price, offset=item_offset),

@@ -14,49 +14,31 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes
 from evenhand.data.pairs import pair_matrix, union
-from evenhand.data.user_subset import scorer_of, with_users
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.levels import UserLevels
-from evenhand.ranking.scorers import FactorScorer
-from evenhand.repairs.context import Adjustment
-from evenhand.serving.model import Model
-from evenhand.serving.steps import steps_of
+from evenhand.serving.pipeline import Pipeline
 
 SAMPLE_USERS = 500
 _HALVINGS = 4
 
 
-def needs_other_prices(model: Model) -> bool:
-    """Whether it has a budget that is kept by scales and prices. Those for new items carry over by their own rule."""
-    record, steps = model.repair, steps_of(model)
-    if record is None or record.max_loss is None or not record.adapts or model.policy is not None:
-        return False
-    new_items = record.pool is not None and not model.data.item_counts[record.pool].any()
-    return bool(steps) and not new_items and all(step.adjustment is not None for step in steps)
-
-
-def weakened(model: Model, share: float) -> Model:
-    """With that share of each repair's effect on the items. The users' side stays, so none of it is copied."""
-    if model.repair is None or share == 1:
-        return model
-    base, state = weakened(model.repair.base, share), model.state
-    if model.scorer is model.repair.base.scorer:
-        scorer = base.scorer
-    else:
-        assert isinstance(state, Adjustment)
-        state = state.weakened(share)
-        if isinstance(base.scorer, FactorScorer) and isinstance(model.scorer, FactorScorer):
-            scorer = with_users(state.of_items(base.scorer), model.scorer.user_factors)
-        else:
-            scorer = state.of(base.scorer)
-    return replace(model, scorer=scorer, state=state, repair=replace(model.repair, base=base))
+def weakened(model: Pipeline, share: float) -> Pipeline:
+    """With that share of each stage's effect on the items."""
+    weaker = model if share == 1 else model.unrepaired
+    for repair, earlier in zip(model.repairs, model.scorers[1:], strict=True) if share < 1 else ():
+        adjustment = None if repair.stage is None else repair.stage.adjustment
+        stage = adjustment and adjustment.weakened(share)
+        scorer = weaker.scorer if stage is None else stage.apply_to_items(weaker.scorer, earlier)
+        weaker = weaker.followed_by(replace(repair, stage=stage), scorer)
+    return weaker
 
 
 def continued(
     first: Ranked, k: int, excluded: csr_array | None, n_items: int, rank: Callable[[int, csr_array], Ranked]
 ) -> Ranked:
     """The lists made `k` long by `rank(places, pairs to leave out)`. Its scores are lowered so that all still fall."""
-    listed = pair_matrix(np.repeat(first.users, first.items.shape[1]), first.items.ravel(), (len(first.users), n_items))
+    rows, width = first.items.shape
+    listed = pair_matrix(np.repeat(np.arange(rows), width), first.items.ravel(), (rows, n_items))
     rest = rank(k - first.items.shape[1], listed if excluded is None else union(listed, excluded))
     last, following = first.scores[:, -1:], rest.scores[:, :1]
     rise = np.subtract(following, last, out=np.zeros_like(last), where=np.isfinite(following) & np.isfinite(last))
@@ -66,20 +48,25 @@ def continued(
 
 @dataclass(frozen=True, eq=False)
 class OtherRequests:
-    model: Model
+    model: Pipeline
     k: int
     depth: int
     """The places that the fitted prices fill."""
     pool: Codes | None
 
     @classmethod
-    def of(cls, model: Model) -> "OtherRequests | None":
-        if not needs_other_prices(model) or model.repair is None:
+    def of(cls, model: Pipeline) -> "OtherRequests | None":
+        """None unless it has a budget that is kept by scales and prices. Those for new items carry over as they are."""
+        last = model.repair
+        if last is None or last.max_loss is None or not last.adapts or last.policy is not None:
             return None
-        return cls(model, model.repair.k, max(model.repair.k, model.repair.mdg_depth), model.repair.pool)
+        new_items = last.pool is not None and not model.data.item_counts[last.pool].any()
+        if new_items or not model.stages or any(stage.adjustment is None for stage in model.stages):
+            return None
+        return cls(model, last.k, max(last.k, last.mdg_depth), last.pool)
 
     def is_fitted(self, k: int, pool: Codes | None) -> bool:
-        return k <= self.depth and self._is_own(pool)
+        return k <= self.depth and (pool is self.pool or self._is_own(pool))
 
     def shares(self, k: int, pool: Codes | None) -> tuple[float, float]:
         """Of the prices: for the first `depth` places, and for those after."""
@@ -126,7 +113,7 @@ class OtherRequests:
 
     def _cost(self, request: Request) -> Callable[[Ranked], float]:
         """The mean share of a user's discounted scores, above an ordinary item's, that some lists give up."""
-        base = scorer_of(self.model.root.scorer, self._users)
+        base = self.model.unrepaired.scorer.of_users(self._users)
         best = top_k(base, request)
         centre = UserLevels.of(base, request.seen, self._users, request.k, request.pool, best).centre
 
@@ -141,7 +128,7 @@ class OtherRequests:
         )
 
     def _lists(self, share: float, request: Request) -> Ranked:
-        return top_k(scorer_of(weakened(self.model, share).scorer, self._users), request)
+        return top_k(weakened(self.model, share).scorer.of_users(self._users), request)
 
     @cached_property
     def _fitted_cost(self) -> float:

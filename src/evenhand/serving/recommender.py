@@ -1,30 +1,26 @@
-"""The one path from a query to lists: for known users, visitors with a history, cold users, and given scores."""
+"""The one path from a query to lists: for known users, unknown ones with a history or without, and given scores."""
 
 import logging
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, Mask
+from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
-from evenhand.data.ids import Ids
-from evenhand.data.pairs import row_codes, union, with_values
-from evenhand.data.user_subset import UserSubset, scorer_of, with_users
+from evenhand.data.pairs import row_codes, some_rows, union, with_values
+from evenhand.data.user_subset import UserSubset
 from evenhand.errors import InputError
-from evenhand.models.trainer import Trainer
 from evenhand.ranking.engine import Ranked, Request, rank
-from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer, TableScorer
+from evenhand.ranking.scorers import Scorer, TableScorer
 from evenhand.serving.fallback import Fallback
-from evenhand.serving.model import Model
 from evenhand.serving.other_requests import OtherRequests, continued, weakened
+from evenhand.serving.pipeline import Pipeline, stage_for
 from evenhand.serving.query import Query
 from evenhand.serving.score_scale import ScoreScale
-from evenhand.serving.short_cuts import ShortCuts
-from evenhand.serving.steps import Step, steps_of
 
 _log = logging.getLogger("evenhand")
 
@@ -33,155 +29,126 @@ _log = logging.getLogger("evenhand")
 class Recommender:
     """Keeps what is worked out for the first request of each kind, and changes nothing after."""
 
-    model: Model
+    model: Pipeline
 
-    def recommend(self, users: Any, k: int, *, exclude: Any, pool: Any, candidates: Any, history: Any) -> pl.DataFrame:
-        if pool is None and candidates is None:
-            lists = (
-                self._short_cuts.for_known_user(users, k, exclude)
-                if history is None
-                else self._short_cuts.for_visitor(users, k, exclude, history)
-            )
-            if lists is not None:
-                return lists
-        query = Query.read(
-            self.model.data, users, k, exclude=exclude, pool=pool, candidates=candidates, history=history
-        )
+    def answer(self, query: Query) -> pl.DataFrame:
         if query.pool is not None:
             self.model.require_scores(query.pool)
-        return self._answer(query)
-
-    def rerank(self, scores: Any, k: int, exclude: Any) -> pl.DataFrame:
-        if exclude is None and (lists := self._short_cuts.reranked(scores, k)) is not None:
-            return lists
-        return self._answer(Query.of_scores(self.model.data, scores, k, exclude))
-
-    def _answer(self, query: Query) -> pl.DataFrame:
-        data, others = self.model.data, self._other_requests
-        has_history = (
-            np.zeros(len(query.codes), np.bool_) if query.history is None else np.diff(query.history.indptr) > 0
-        )
-        # One who is known from a side table alone is better served from their history.
-        bounds = data.train.indptr
-        known = (query.codes >= 0) & ~(has_history & (bounds[query.codes] == bounds[query.codes + 1]))
-        cold = ~known & ~has_history & (not query.scored)
-        if others is None or others.is_fitted(query.k, query.pool):
-            ranked = self._ranked(query, known, cold)
-        else:
-            first, later = map(self._at, others.shares(query.k, query.pool))
-            ranked = first._ranked(replace(query, k=min(query.k, others.depth)), known, cold)
-            if query.k > others.depth:
-                ranked = continued(
-                    ranked,
-                    query.k,
-                    query.excluded,
-                    len(data.items),
-                    lambda k, excluded: later._ranked(replace(query, k=k, excluded=excluded), known, cold),
-                )
-        filled = ranked.items >= 0
-        rows, places = np.nonzero(filled)
+        ranked = self.ranked(query)
+        rows, places = (filled := ranked.items >= 0).nonzero()
         columns = [
-            (query.users.labels.new_from_index(0, len(rows)) if len(cold) == 1 else query.users.take(rows)).alias(
-                "user"
-            ),
-            data.items.take(ranked.items[filled]).alias("item"),
-            pl.Series("rank", (places + 1).astype(np.int32)),
+            self._item_ids[pl.Series(ranked.items[filled].view(np.uint32))],
+            _ranks_of_one(len(rows)) if len(filled) == 1 else pl.Series("rank", places.astype(np.int32) + 1),
             pl.Series("score", ranked.scores[filled]),
         ]
-        if cold.any():
+        if (cold := query.cold) is not None:
             columns.append(pl.Series("fallback", cold[rows]))
             _log.log(
                 logging.WARNING if len(cold) > 1 else logging.INFO,
                 f"The model knows nothing of {cold.sum():,} of the {len(cold):,} users asked for, such as "
-                f"{query.users.labels[int(cold.argmax())]!r}. Their lists are a fallback: what is selling now.",
+                f"{query.user_ids(np.flatnonzero(cold)[:1])[0]!r}. Their lists are a fallback: what is selling now.",
             )
-        return pl.DataFrame(columns)
+        return query.user_ids(rows).to_frame().hstack(columns, in_place=True)
 
-    def _ranked(self, query: Query, known: Mask, cold: Mask) -> Ranked:
-        """A row for each user of the query."""
-        kinds = (self._of_known, known), (self._of_visitors, ~known & ~cold), (self._of_cold, cold)
-        parts = [(rows, serve(query, rows)) for serve, mask in kinds if len(rows := np.flatnonzero(mask))]
-        if len(parts) == 1 and len(known) == 1:
+    def ranked(self, query: Query) -> Ranked:
+        """A row for each user of the query, with weaker prices where the repair was fitted for other lists."""
+        others = self._other_requests
+        if others is None or others.is_fitted(query.k, query.pool):
+            return self._by_kind_of_user(query)
+        first, later = (self if share == 1 else self._weaker(share) for share in others.shares(query.k, query.pool))
+        ranked = first._by_kind_of_user(query._replace(k=min(query.k, others.depth)))
+        if query.k <= others.depth:
+            return ranked
+
+        def following(k: int, excluded: csr_array) -> Ranked:
+            return later._by_kind_of_user(query._replace(k=k, excluded=excluded))
+
+        return continued(ranked, query.k, query.excluded, len(self.model.data.items), following)
+
+    def _by_kind_of_user(self, query: Query) -> Ranked:
+        if query.unknown is None:
+            return self._of_known(query)
+        cold = np.zeros_like(query.unknown) if query.cold is None else query.cold
+        kinds = (self._of_known, ~query.unknown), (self._of_unknown, query.unknown & ~cold), (self._of_cold, cold)
+        parts = [(rows, serve(query.part(rows))) for serve, mask in kinds if len(rows := mask.nonzero()[0])]
+        if len(parts) == 1:
             return parts[0][1]
-        shape = len(known), max((part.items.shape[1] for _, part in parts), default=0)
-        whole = Ranked(
-            np.arange(len(known), dtype=np.int32), np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32)
-        )
+        whole = Ranked.empty(np.arange(len(cold), dtype=np.int32), max(part.items.shape[1] for _, part in parts))
         for rows, part in parts:
-            places = rows[part.users], slice(part.items.shape[1])
+            places = rows, slice(part.items.shape[1])
             whole.items[places], whole.scores[places] = part.items, part.scores
         return whole
 
-    def _of_known(self, query: Query, rows: Array) -> Ranked:
-        model, data, codes = self.model, self.model.data, query.codes[rows]
-        more = [query.excluded, None if data.rule.repeats else query.history]
-        if len(codes) == len(data.users) and not query.scored:
-            order = np.argsort(codes).astype(np.int32)
-            ranked = model.rank(_request(query, rows[order], data, more))
-            return replace(ranked, users=order[ranked.users])
-        model.require_independent_lists()
-        subset = UserSubset.of_known(data, codes)
-        scorer = self._rescored(query, rows, codes, subset) if query.scored else scorer_of(model.scorer, codes)
-        return rank(scorer, model.policy, subset, _request(query, rows, subset, more))
+    def _of_known(self, query: Query) -> Ranked:
+        model, data, codes = self.model, self.model.data, query.codes
+        history = None if data.rule.repeats else query.history
+        if model.policy is None and query.excluded is history is query.candidates is None:
+            return model.rank(Request(query.k, codes, data.blocked, query.pool))
+        if len(codes) == len(data.users) and not query.scored:  # Some policies need everyone, in their own order.
+            order = np.argsort(codes)
+            ranked = model.rank(_request(query.part(order), data.blocked, None if history is None else history[order]))
+            return Ranked(codes, ranked.items[codes], ranked.scores[codes])
+        self._require_independent_lists()
+        scorer = self._rescored(query, None) if query.scored else model.scorer.of_users(codes)
+        users = data if model.policy is None else UserSubset.of_known(data, codes)
+        return rank(scorer, model.policy, users, _request(query, some_rows(data.blocked, codes), history))
 
-    def _of_visitors(self, query: Query, rows: Array) -> Ranked:
-        self.model.require_independent_lists()
-        subset = UserSubset.of(self.model.data, _some(query.users, rows), _rows(query.history, rows))
-        scorer = self._rescored(query, rows, None, subset) if query.scored else self._from_history(subset)
-        return rank(scorer, self.model.policy, subset, _request(query, rows, subset, [query.excluded]))
-
-    def _of_cold(self, query: Query, rows: Array) -> Ranked:
-        model = self.model
-        subset = UserSubset.of(model.data, _some(query.users, rows))
-        # Nothing is selling in a pool of new items, so there the average user's scores serve.
-        by_average = query.pool is not None and not model.data.item_counts[query.pool].any()
-        by_average = (
-            by_average
-            and isinstance(model.root.scorer, Embeddings)
-            and all(step.serves_visitors for step in self._steps)
-        )
-        scorer = self._from_history(subset) if by_average else self._fallback.scorer(subset)
-        return rank(
-            scorer,
-            model.policy if model.serves_one_user else None,
-            subset,
-            _request(query, rows, subset, [query.excluded]),
-        )
-
-    def _rescored(self, query: Query, rows: Array, codes: Codes | None, subset: UserSubset) -> Scorer:
-        scores = _rows(query.candidates, rows)
-        if self._steps or self.model.policy is not None:
-            owners = None if codes is None else codes[row_codes(scores)]
-            scores = with_values(scores, self._score_scale.fitted(scores.indptr, scores.data, owners, scores.indices))
-        for step in self._steps:
-            scores = step.rescored(scores, codes, subset)
-        return TableScorer(scores)
-
-    def _from_history(self, subset: UserSubset) -> Scorer:
-        root, history = self.model.root, subset.train
-        if not isinstance(root.scorer, Embeddings):
+    def _of_unknown(self, query: Query) -> Ranked:
+        self._require_independent_lists()
+        users = UserSubset.of(self.model.data, query.users, query.history)
+        scorer = self._rescored(query, users) if query.scored else self._base_scorer(users)
+        if scorer is None:
             raise InputError(
-                f"This {root.recipe.method} model has no vectors from which to score a user whom it does not know. "
+                f"This {self.model.trainer.method} model cannot score a user whom it does not know from their history. "
                 "Pass your own scores to `rerank`, or add the user with `evenhand update`."
             )
-        vectors = self._trainer.user_vectors(root, history)
-        if (blank := np.diff(history.indptr) == 0).any():
-            vectors = np.where(blank[:, None], self._average_user, vectors)
-        scorer: Scorer
-        if isinstance(root.scorer, FactorScorer):
-            scorer = with_users(root.scorer, vectors)
-        else:
-            scorer = root.scorer.with_vectors(vectors, root.scorer.vectors[1])
-        for step in self._steps:
-            scorer = step.for_visitors(scorer, subset)
-        return scorer
+        scorer = scorer if query.scored else self.model.scorers_for(users, scorer)[-1]
+        return rank(scorer, self.model.policy, users, _request(query, users.blocked))
 
-    def _at(self, share: float) -> "Recommender":
-        """With this share of the prices."""
-        return self if share == 1 else self._weaker(share)
+    def _of_cold(self, query: Query) -> Ranked:
+        model, users = self.model, UserSubset.of(self.model.data, query.users)
+        scorer = None
+        # Nothing is selling in a pool of new items, so there the average user's scores serve.
+        if query.pool is not None and not model.data.item_counts[query.pool].any():
+            scorer = self._base_scorer(users)
+        if scorer is not None and all(
+            stage.serves_any_user or model.scorer.factors is not None for stage in model.stages
+        ):
+            scorer = model.scorers_for(users, scorer)[-1]
+        else:
+            scorer = self._fallback.scorer(users)
+        return rank(scorer, model.policy if model.serves_one_user else None, users, _request(query, users.blocked))
+
+    def _rescored(self, query: Query, unknown_users: Dataset | None) -> Scorer:
+        """The caller's own scores, through the stages."""
+        table = query.candidates
+        assert table is not None
+        if not self.model.repairs:
+            return TableScorer(table)
+        users = row_codes(table) if unknown_users is not None else query.codes.repeat(np.diff(table.indptr))
+        scores: Floats = self._score_scale.fitted(
+            table.indptr, table.data, users if unknown_users is None else None, table.indices
+        )
+        for repair in self.model.repairs:
+            if (stage := repair.stage) is not None:
+                if unknown_users is not None:
+                    stage = stage_for(repair, TableScorer(with_values(table, scores)), unknown_users)
+                scores = stage.rescore(scores, users, table.indices)
+        return TableScorer(with_values(table, scores))
+
+    def _require_independent_lists(self) -> None:
+        if not self.model.serves_one_user:
+            raise InputError(
+                f"{self.model.recipe.method} shares the items out among all users at once, so it cannot serve only "
+                "some. Recommend for everyone and look the lists up, or use a repair such as balance."
+            )
 
     @cached_property
-    def _weaker(self) -> Any:
+    def _base_scorer(self) -> Callable[[Dataset], Scorer | None]:
+        return partial(self.model.trainer.build().score_histories, self.model.unrepaired)
+
+    @cached_property
+    def _weaker(self) -> Callable[[float], "Recommender"]:
         return lru_cache(4)(lambda share: Recommender(weakened(self.model, share)))
 
     @cached_property
@@ -189,41 +156,23 @@ class Recommender:
         return OtherRequests.of(self.model)
 
     @cached_property
-    def _short_cuts(self) -> ShortCuts:
-        return ShortCuts(self.model, self._other_requests, self._steps, self._score_scale, self._from_history)
-
-    @cached_property
-    def _steps(self) -> list[Step]:
-        return steps_of(self.model)
-
-    @cached_property
     def _fallback(self) -> Fallback:
         return Fallback.of(self.model)
 
     @cached_property
     def _score_scale(self) -> ScoreScale:
-        return ScoreScale(self.model.root)
+        return ScoreScale(self.model.unrepaired)
 
     @cached_property
-    def _trainer(self) -> Trainer:
-        trainer: Trainer = self.model.root.recipe.build()
-        return trainer
-
-    @cached_property
-    def _average_user(self) -> Floats:
-        scorer = self.model.root.scorer
-        assert isinstance(scorer, Embeddings)
-        return np.asarray(scorer.vectors[0].mean(axis=0, dtype=np.float64), np.float32)
+    def _item_ids(self) -> pl.Series:
+        return self.model.data.items.labels.alias("item")
 
 
-def _request(query: Query, rows: Array, users: Dataset, left_out: list[csr_array | None]) -> Request:
-    seen = union(users.blocked, *(_rows(pairs, rows) for pairs in left_out if pairs is not None))
-    return Request.everyone(seen, query.k, query.pool, None if query.scored else _rows(query.candidates, rows))
+def _request(query: Query, blocked: csr_array, history: csr_array | None = None) -> Request:
+    seen = union(blocked, *(pairs for pairs in (query.excluded, history) if pairs is not None))
+    return Request.everyone(seen, query.k, query.pool, None if query.scored else query.candidates)
 
 
-def _rows(pairs: csr_array | None, rows: Array) -> Any:
-    return pairs if pairs is None or pairs.shape[0] == 1 else pairs[rows]
-
-
-def _some(users: Ids, rows: Array) -> Ids:
-    return users if len(users) == 1 else Ids(users.take(rows))
+@lru_cache(maxsize=16)
+def _ranks_of_one(length: int) -> pl.Series:
+    return pl.Series("rank", np.arange(1, length + 1, dtype=np.int32))

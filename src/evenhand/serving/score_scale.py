@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
-from evenhand.data.user_subset import scorer_of
 from evenhand.ranking.engine import Request, top_k
-from evenhand.serving.model import Model
+from evenhand.serving.pipeline import Pipeline
 
 _FEWEST = 5
 """Fewer scores say nothing of their scale."""
@@ -21,7 +20,7 @@ _SAMPLE_USERS, _DEPTH = 200, 200
 class ScoreScale:
     """A user's scores that are off the scale keep their order, and take the values that the base model has there."""
 
-    base: Model
+    base: Pipeline
 
     def fitted(self, indptr: Array, scores: Floats, users: Codes | None, items: Codes) -> Floats:
         """Each user's pairs end where `indptr` says. Without codes they are visitors, and compared with a sample."""
@@ -39,7 +38,7 @@ class ScoreScale:
     def _best_scores(self) -> Floats:
         """[user, place], from the user whose scores vary least to the one whose vary most."""
         users = self.base.data.sample_of_users(_SAMPLE_USERS)
-        best = top_k(scorer_of(self.base.scorer, users), Request.everyone(self.base.data.blocked[users], _DEPTH)).scores
+        best = top_k(self.base.scorer.of_users(users), Request.everyone(self.base.data.blocked[users], _DEPTH)).scores
         best = best[np.isfinite(best[:, 0])]
         best = np.maximum(best, np.where(np.isfinite(best), best, np.inf).min(axis=1, keepdims=True))
         return np.ascontiguousarray(best[np.argsort(best.std(axis=1), kind="stable")])

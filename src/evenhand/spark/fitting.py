@@ -13,15 +13,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from evenhand.arrays import Array
-from evenhand.data.user_subset import UserSubset, with_users
+from evenhand.data.user_subset import UserSubset
 from evenhand.errors import InputError
 from evenhand.kernels.threads import spans
-from evenhand.ranking.scorers import FactorScorer, Scorer
-from evenhand.repairs.balance.prices import Prices, sample_size
-from evenhand.repairs.context import Adjustment
+from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
+from evenhand.repairs.balance.prices import sample_size
 from evenhand.repairs.repair import Repair
 from evenhand.serving.model import Model
-from evenhand.serving.steps import Step
+from evenhand.serving.stages import Adjustment
 from evenhand.spark.items import Items
 from evenhand.spark.shards import Rows, plain_errors, shards
 
@@ -37,7 +36,7 @@ def scored(item_side: Model, rows: Rows) -> tuple[UserSubset, Scorer]:
 
 def of_shard(item_side: Model, rows: Rows) -> Model:
     """The model, repairs and all, of the users of a shard who have factors."""
-    root, data = cast(FactorScorer, item_side.root.scorer), cast(Items, item_side.data)
+    root, data = dot_product(item_side.scorers[0]), cast(Items, item_side.data)
     ids, given = rows.factors()
     users, vectors = rows.ordered(ids), np.empty((len(ids), root.item_factors.shape[1]), np.float32)
     if len(ids):
@@ -47,16 +46,7 @@ def of_shard(item_side: Model, rows: Rows) -> Model:
             )
         vectors[users.codes(ids)] = given
     subset = data.subset(rows, users)
-
-    def joined(model: Model) -> Model:
-        if model.repair is None:
-            return Model(subset, with_users(root, vectors), model.recipe)
-        base = joined(model.repair.base)
-        unchanged = model.scorer is model.repair.base.scorer
-        scorer = base.scorer if unchanged else Step(model.repair.base, model).for_visitors(base.scorer, subset)
-        return replace(model, data=subset, scorer=scorer, repair=replace(model.repair, base=base))
-
-    return joined(item_side)
+    return replace(item_side, data=subset, scorers=item_side.scorers_for(subset, root.with_users(vectors)))
 
 
 def sample_of(tables: dict[str, DataFrame], n_users: int, size: int, seed: int) -> "RDD[Rows]":
@@ -83,54 +73,43 @@ class Fitting:
             _log.info(f"The repair is fitted on about {size:,} of the {n_users:,} users.")
         with plain_errors():
             sample = sample_of(tables, n_users, size, self.method.seed)
-            (recipe, record, state, notes), *arrays = sample.flatMap(
-                lambda rows: self._records(sent.value, rows)
-            ).collect()
+            (repair, notes), *arrays = sample.flatMap(lambda rows: self._records(sent.value, rows)).collect()
         for level, note in notes:
             _log.log(level, note)
-        state = _joined(state, arrays)
-        scorer = base.scorer if state is None else state.of_items(cast(FactorScorer, base.scorer))
-        return Model(base.data, scorer, recipe, state, repair=replace(record, base=base))
+        stage = _joined(repair.stage, arrays)
+        return base.followed_by(replace(repair, stage=stage), stage.apply(base.scorer) if stage else base.scorer)
 
     def _records(self, base: Model, rows: Rows) -> Iterator[Any]:
         """What was learned and said, and then the items' arrays in pieces: Spark cannot send a record of over 2 GB."""
         notes = BufferingHandler(sys.maxsize)  # Nobody reads an executor's log, so the notes go to the driver.
         _log.addHandler(notes)
         try:
-            recipe, record, state = self._learned(base, rows)
+            repair = self.method.fit(of_shard(base, rows), rows.tables.get("valid"), **self.options).repairs[-1]
         finally:
             _log.removeHandler(notes)
-        arrays = {} if state is None else _item_arrays(state)
-        empty = state and _with_item_arrays(state, {name: array[:0] for name, array in arrays.items()})
-        yield recipe, record, empty, [(note.levelno, note.getMessage()) for note in notes.buffer]
+        stage = None if repair.stage is None else repair.stage.without_users().adjustment
+        if repair.stage is not None and (stage is None or not stage.serves_any_user):
+            raise InputError(f"{self.method.name} learns a part for each user, so it cannot run on Spark. Use balance.")
+        arrays = {} if stage is None else _item_arrays(stage)
+        empty = stage and _with_item_arrays(stage, {name: array[:0] for name, array in arrays.items()})
+        yield replace(repair, stage=empty), [(note.levelno, note.getMessage()) for note in notes.buffer]
         for items in spans(len(base.data.items), _ITEMS_IN_A_RECORD):
             yield {name: array[items] for name, array in arrays.items()}
 
-    def _learned(self, base: Model, rows: Rows) -> Any:
-        model = of_shard(base, rows)
-        fitted = self.method.fit(model, rows.tables.get("valid"), **self.options)
-        assert fitted.repair is not None
-        record, state = replace(fitted.repair, base=None), fitted.state  # type: ignore[arg-type]
-        if fitted.scorer is model.scorer:
-            return fitted.recipe, record, None
-        if not isinstance(state, Adjustment) or not state.serves_any_user:
-            raise InputError(f"{self.method.name} learns a part for each user, so it cannot run on Spark. Use balance.")
-        return fitted.recipe, record, state.without_users() if isinstance(state, Prices) else state
 
-
-def _item_arrays(state: Adjustment) -> dict[str, Array]:
-    arrays = {name: getattr(state, name, None) for name in ("item_scale", "price", "item_keys", "duals")}
-    arrays["offset"] = state.offset and state.offset.item_factors
+def _item_arrays(stage: Adjustment) -> dict[str, Array]:
+    arrays = {name: getattr(stage, name, None) for name in ("item_scale", "price", "item_keys", "duals")}
+    arrays["offset"] = stage.offset and stage.offset.item_factors
     return {name: array for name, array in arrays.items() if array is not None}
 
 
-def _with_item_arrays(state: Adjustment, arrays: dict[str, Any]) -> Adjustment:
+def _with_item_arrays(stage: Adjustment, arrays: dict[str, Any]) -> Adjustment:
     if "offset" in arrays:
         arrays["offset"] = FactorScorer(arrays["offset"][:0], arrays["offset"])
-    return replace(state, **arrays)
+    return replace(stage, **arrays)
 
 
-def _joined(state: Adjustment | None, pieces: list[dict[str, Array]]) -> Adjustment | None:
-    return state and _with_item_arrays(
-        state, {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+def _joined(stage: Adjustment | None, pieces: list[dict[str, Array]]) -> Adjustment | None:
+    return stage and _with_item_arrays(
+        stage, {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     )

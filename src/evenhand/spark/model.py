@@ -26,9 +26,8 @@ from evenhand.ranking.scorers import FactorScorer
 from evenhand.repairs.repair import Repair
 from evenhand.serving.basis import IndexBasis, user_moments
 from evenhand.serving.export import vector_column
-from evenhand.serving.model import Model, labelled
+from evenhand.serving.model import Model
 from evenhand.serving.other_requests import SAMPLE_USERS, OtherRequests, continued, weakened
-from evenhand.serving.steps import steps_of
 from evenhand.spark import tables
 from evenhand.spark.fitting import Fitting, of_shard, sample_of, scored
 from evenhand.spark.global_counts import GlobalCounts
@@ -89,7 +88,7 @@ class SparkModel:
                 ranked = continued(
                     ranked, k, seen, len(subset.items), lambda n, seen: top_k(later, replace(request, k=n, seen=seen))
                 )
-            return labelled(ranked, subset)
+            return ranked.table(subset)
 
         columns = {"user": self._user_type, "item": self._item_type, "rank": IntegerType(), "score": FloatType()}
         return map_rows(given, lists, _schema(columns))
@@ -125,7 +124,7 @@ class SparkModel:
             subset, scorer = scored(sent.value, rows)
             return subset.users, cast(FactorScorer, scorer).user_factors
 
-        if steps_of(self.item_side):
+        if self.item_side.stages:
             with plain_errors():
                 moments = shards(self.by_user, ordered=False).map(lambda rows: user_moments(vectors(rows)[1]))
                 basis = IndexBasis.of(moments.treeReduce(add), items)
@@ -150,7 +149,11 @@ class SparkModel:
         return self.by_user | ({"exclude": one_table(excluded)} if excluded else {})
 
     def _pool(self, pool: Any) -> Any:
-        return self.item_side.pool_codes(None if pool is None else tables.on_driver(pool, "the pool"))
+        if pool is None:
+            return None
+        codes = self.item_side.data.pool(tables.on_driver(pool, "the pool"))
+        self.item_side.require_scores(codes)
+        return codes
 
     def _of_known_users(self, frame: DataFrame, what: str) -> DataFrame:
         """The frame, refused where it has rows and none is of a known user."""
@@ -211,7 +214,7 @@ def import_model(
     placed[data.items.codes(item_ids)] = vectors
     n_users = sum(shard.with_factors for shard in global_counts.shards.values())
     _check_overlap(global_counts, n_users, data, item_ids)
-    return SparkModel(Model(data, FactorScorer(placed[:0], placed), Imported().recipe), by_user, n_users)
+    return SparkModel(Model(data, (FactorScorer(placed[:0], placed),), Imported().recipe), by_user, n_users)
 
 
 def _check_overlap(global_counts: GlobalCounts, with_factors: int, data: Items, item_ids: pl.Series) -> None:

@@ -151,7 +151,7 @@ def _validated(repaired: Model | None, candidate: FittedCandidate, reference: Fi
             model = repaired  # Unless it is of another window or another pool than this judge's.
             if evaluator.context.cold or evaluator.context.model is not candidate.model:
                 model = repaired.recipe.build().apply(evaluator.context, repaired.repair.strength)
-            result = RepairResult(model.scorer, model.policy, model.state)
+            result = RepairResult(model.scorer, model.policy, model.repairs[-1].stage)
         lists, users = evaluator.lists(result), Ids.of(evaluator.user_ids)
         by_user = np.zeros(len(users) + 1)  # The last is for those whom only the reference grades.
         by_user[users.codes(evaluator.user_ids)] = evaluator.accuracy(lists, result)

@@ -1,6 +1,6 @@
 """Score an item by how alike its content is to that of the user's items."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from evenhand.kernels.threads import spans
 from evenhand.limits import check_limit, check_memory
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.engine import Request, top_k
-from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
 from evenhand.serving.model import Model
 
 _MOST_FACTORS = 1024
@@ -51,10 +51,10 @@ class ContentKNN(Trainer):
         return self._scoring(data, Content.fit(data, self.kinds))
 
     def extend(self, model: Model, update: DatasetUpdate) -> Model:
-        return self._scoring(update.after, model.state)
+        return self._scoring(update.after, model.state(Content))
 
     def user_vectors(self, model: Model, history: csr_array) -> Floats:
-        vectors: Floats = history @ self._embeddings(model).vectors[1]
+        vectors: Floats = history @ dot_product(model.scorer).item_factors
         return vectors
 
     def _scoring(self, data: Dataset, content: Content) -> Model:
@@ -72,7 +72,7 @@ class ContentKNN(Trainer):
         stand_ins, left = _with_average(keep_pairs(_identity(len(warm)), ~blank_rows(features)), left, warm)
         history, left = _with_average(data.train @ stand_ins, left, data.user_counts > 0)
         right, transposed = _with_average(right, left.T.tocsr(), warm)
-        return self.model(data, ProfileScorer(history, transposed.T.tocsr(), right), state=content)
+        return self.model(data, ProfileScorer(history, transposed.T.tocsr(), right, stand_ins), state=content)
 
 
 @stored("profile-scorer")
@@ -83,10 +83,20 @@ class ProfileScorer(Scorer):
     history: csr_array
     left: csr_array
     right: csr_array
+    stand_ins: csr_array | None = None
+    """Each item's row of `left`, which for one without content is the average item's. By default its own."""
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.history.shape[0], self.right.shape[0]
+
+    def for_histories(self, histories: csr_array) -> Scorer:
+        stand_ins = _identity(self.shape[1]) if self.stand_ins is None else self.stand_ins
+        rows = histories @ stand_ins
+        rows.resize(rows.shape[0], self.left.shape[0])
+        if (blank := blank_rows(rows)).any():
+            rows = rows + csr_array(blank[:, None]) @ csr_array(self.history.mean(axis=0)[None])
+        return replace(self, history=rows.astype(np.float32))
 
     def block(self, users: Codes, items: Codes) -> Floats:
         scores, right = np.empty((len(users), len(items)), np.float32), self.right[items]

@@ -17,7 +17,7 @@ from evenhand.evaluation.evaluator import Evaluator
 from evenhand.limits import check_memory
 from evenhand.models.trainer import Fold, Trainer
 from evenhand.progress import track
-from evenhand.ranking.scorers import FactorScorer
+from evenhand.ranking.scorers import FactorScorer, dot_product
 from evenhand.serving.model import Model
 
 _STEPS = {"half_life": 2.0, "regularization": 2.5, "alpha": 2.5, "factors": 2}
@@ -59,17 +59,15 @@ class ALS(Trainer):
     def user_vectors(self, model: Model, history: csr_array) -> Floats:
         from evenhand.models.factorization.least_squares import solved  # It imports Numba, here and below.
 
-        scorer = model.scorer
-        assert isinstance(scorer, FactorScorer)
+        scorer = dot_product(model.scorer)
         return solved(self._confidences(history, history.data), scorer.item_factors, scorer.item_gram, self._penalty)
 
     def extend(self, model: Model, update: DatasetUpdate) -> Model:
         """Users and items whose confidences change get their exact solution, the other side held still."""
         from evenhand.models.factorization.least_squares import converged
 
-        assert isinstance(model.scorer, FactorScorer)
-        before, after = model.data, update.after
-        users, items = update.carry("user", model.scorer.user_factors), update.carry("item", model.scorer.item_factors)
+        before, after, scorer = model.data, update.after, dot_product(model.scorer)
+        users, items = update.carry("user", scorer.user_factors), update.carry("item", scorer.item_factors)
         users[update.carry("user", before.user_counts) == 0] = 0
         by_user = self._confidences(after.train, self._strengths(after))
         aged = self.half_life is not None and after.events.days and after.events.period[1] > before.events.period[1]

@@ -89,7 +89,9 @@ class CatalogueSolver:
                 self._shortlists.add(willing.items, self._pool[:, None])
             self._add(lists)
         base = self.audience.context.model.scorer
-        result = self.audience.prices(self._rule, self._item_scale, self._price, self._spreading).result(base)
+        result = RepairResult.of(
+            self.audience.prices(self._rule, self._item_scale, self._price, self._spreading), self.audience.context
+        )
         return result._replace(lists=lists) if self.audience.base is base else result
 
     def preview(self, form: Form, strength: float) -> Ranked:

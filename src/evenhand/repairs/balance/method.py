@@ -16,7 +16,8 @@ from evenhand.repairs.balance.tuning import tuned_form, worst_served
 from evenhand.repairs.budget.search import Validation
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
-from evenhand.serving.model import Model, RepairRecord
+from evenhand.serving.model import Model
+from evenhand.serving.pipeline import FittedRepair
 
 
 class Balance(Repair):
@@ -125,7 +126,7 @@ class Balance(Repair):
     def _solver(self, context: RepairContext) -> CatalogueSolver:
         return context.shared(CatalogueSolver, self._targets, self.seed, self.half_life)
 
-    def _shortfall(self, context: RepairContext, record: RepairRecord, validation: Validation) -> str:
+    def _shortfall(self, context: RepairContext, record: FittedRepair, validation: Validation) -> str:
         """How far the budget goes towards the targets, and what all the way would cost."""
         results = [self.prepare(evaluator.context)(TARGET_STRENGTH) for evaluator in validation.evaluators]
         full = validation.trial(TARGET_STRENGTH, results, self.protected(validation))

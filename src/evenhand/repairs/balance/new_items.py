@@ -98,7 +98,7 @@ class NewItemSolver:
             self._duals *= (allowed / cost) ** 0.25
         self._passes, self._strength = _LATER_PASSES, strength
         scale, price = self._scale_and_price()
-        result = self.audience.prices(rule, scale, price, price).result(self.audience.context.model.scorer)
+        result = RepairResult.of(self.audience.prices(rule, scale, price, price), self.audience.context)
         return result._replace(least_loss=_LOSS_PER_COST * cost)
 
     def _scale_and_price(self) -> tuple[Doubles, Doubles]:

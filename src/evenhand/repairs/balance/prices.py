@@ -10,13 +10,13 @@ import numpy as np
 from evenhand.arrays import Array, Codes, Doubles, Floats, kernel, uniform
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import POPULARITY_NAMES, Groups, most_popular
-from evenhand.data.user_subset import scorer_of, with_users
 from evenhand.io.storage import stored
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.levels import UserLevels
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.repairs.budget.evaluator import sample_draws
-from evenhand.repairs.context import Adjustment, RepairContext
+from evenhand.repairs.context import RepairContext
+from evenhand.serving.stages import Adjustment
 
 JITTER = 0.015
 """Tail items score nearly the same for everyone, so a price alone would send one from no list to all of them. A fixed
@@ -84,13 +84,11 @@ class Prices(Adjustment):
         scales, keys = self.rule.scales(levels, users), levels.keys
         if len(cold := np.flatnonzero(users.user_counts == 0)):  # Their scores are alike, so their ids tell them apart.
             keys[cold] += [zlib.crc32(str(user).encode()) for user in users.users.take(cold).to_list()]
-        offset = with_users(self.offset, self.rule.vectors(scales, levels, keys))
+        offset = self.offset.with_users(self.rule.vectors(scales, levels, keys))
         return Adjustment(self.item_scale, self.price, scales, offset)
 
     def without_users(self) -> Self:
-        assert self.offset is not None
-        offset = FactorScorer(self.offset.user_factors[:0], self.offset.item_factors)
-        return replace(self, user_scale=np.empty(0), offset=offset, user_keys=self.user_keys[:0])
+        return replace(super().without_users(), user_keys=self.user_keys[:0])
 
 
 class UserSample:
@@ -101,7 +99,7 @@ class UserSample:
         self.context, self.seed = context, seed
         self.users = np.flatnonzero(sample_draws(len(data.users), seed) * len(data.users) < size).astype(np.int32)
         everyone = len(self.users) == len(data.users)
-        self.base = base if everyone else scorer_of(base, self.users)
+        self.base = base if everyone else base.of_users(self.users)
         seen = context.request.seen
         self.request = Request.everyone(seen if everyone else seen[self.users], context.k, context.pool)
         lists = top_k(base, context.request)
@@ -134,7 +132,7 @@ class UserSample:
 
     def scorer(self, rule: UserRule, item_scale: Doubles, price: Doubles) -> Scorer:
         """The repaired scores of these users."""
-        return self._adjustment(rule, item_scale, price, self.users).of(self.base)
+        return self._adjustment(rule, item_scale, price, self.users).apply(self.base)
 
     def prices(self, rule: UserRule, item_scale: Doubles, price: Doubles, duals: Doubles) -> Prices:
         """The repair for all users."""

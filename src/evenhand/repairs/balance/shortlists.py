@@ -9,7 +9,7 @@ from evenhand.arrays import Array, Codes, Doubles, Floats, inner_kernel, kernel
 from evenhand.data.pairs import column_counts, no_pairs, pair_matrix, row_codes, union
 from evenhand.kernels.threads import in_parallel, spans, worker_count
 from evenhand.ranking.engine import Ranked, Request, top_k
-from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.ranking.scorers import Scorer
 
 _PAIRS_IN_A_TASK = 200_000
 
@@ -65,27 +65,8 @@ class Shortlists:
 
 def best_users(scorer: Scorer, request: Request, count: int) -> Ranked:
     """For each item of the request, the users who score it highest and have not seen it."""
-    turned: Scorer
-    if isinstance(scorer, FactorScorer):
-        turned = FactorScorer(scorer.item_factors, scorer.user_factors)
-    else:
-        turned = TableScorer(csr_array(scorer.scores.T)) if isinstance(scorer, TableScorer) else _Turned(scorer)
-    return top_k(turned, replace(request, k=count, users=request.items, seen=csr_array(request.seen.T), pool=None))
-
-
-class _Turned(Scorer):
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self._scorer.shape[::-1]
-
-    def block(self, users: Codes, items: Codes) -> Floats:
-        return self._scorer.block(items, users).T
-
-    def pairs(self, users: Codes, items: Codes) -> Floats:
-        return self._scorer.pairs(items, users)
+    by_item = replace(request, k=count, users=request.items, seen=csr_array(request.seen.T), pool=None)
+    return top_k(scorer.transposed(), by_item)
 
 
 @kernel

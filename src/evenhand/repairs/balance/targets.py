@@ -11,7 +11,6 @@ from evenhand.arrays import Array, Doubles, Mask
 from evenhand.data.groups import most_popular
 from evenhand.data.pairs import with_values
 from evenhand.errors import InputError
-from evenhand.ranking.scorers import TableScorer
 from evenhand.repairs.context import RepairContext
 
 _HIGHEST_PRICE = 20.0
@@ -113,8 +112,8 @@ def require_possible(targets: Targets, context: RepairContext) -> None:
 def _most_slots(context: RepairContext, sets: csc_array) -> Doubles:
     """For each set of items: its unseen, scored items for each user, at most k each, summed."""
     seen, scorer, k = context.request.seen, context.model.scorer, context.k
-    if isinstance(scorer, TableScorer):
-        scored = with_values(scorer.scores, np.ones(scorer.scores.nnz, np.float32))
+    if scorer.table is not None:
+        scored = with_values(scorer.table, np.ones(scorer.table.nnz, np.float32))
         return np.asarray(((scored - scored.multiply(seen)) @ sets).minimum(k).sum(axis=0), np.float64)
     sizes, taken = sets.sum(axis=0), (seen @ sets).tocoo()
     fewer = np.minimum(sizes, k)[taken.col] - np.minimum(sizes[taken.col] - taken.data, k)

@@ -63,15 +63,13 @@ class BudgetEvaluator:
                 cold_pairs = keep_pairs(
                     cold_pairs, (sample_draws(cold_pairs.shape[0], sample_seed) < share)[row_codes(cold_pairs)]
                 )
-        evaluator = Evaluator.of(
+        known = Evaluator.of(
             data, pairs, k=context.k, mdg_depth=context.mdg_depth, seen=context.seen, pool=context.pool
         )
         cold = None
         if valid.cold_users is not None and cold_pairs is not None:
             cold = Evaluator.of(UserSubset.of(data, valid.cold_users), cold_pairs, k=context.k, pool=context.pool)
-        evaluator = cls(
-            context, evaluator, replace(evaluator.request, users=users), cold, metric, sample_seed is not None
-        )
+        evaluator = cls(context, known, replace(known.request, users=users), cold, metric, sample_seed is not None)
         if not len(evaluator.user_ids):
             raise InputError("No validation pair has an item of the pool, so the repair's cost cannot be measured.")
         return evaluator
@@ -152,7 +150,7 @@ class BudgetEvaluator:
 
     @property
     def _unrepaired(self) -> RepairResult:
-        return RepairResult(self.context.model.root.scorer)
+        return RepairResult(self.context.model.unrepaired.scorer)
 
     def _rows(self, lists: Ranked, of_cold_users: Doubles) -> Doubles:
         return np.append(self.known.accuracy(lists, self.metric)[self.known.graded], of_cold_users)
@@ -160,8 +158,7 @@ class BudgetEvaluator:
     def _of_cold_users(self, result: RepairResult, *, repaired: bool) -> Doubles:
         if (evaluator := self.cold) is None:
             return np.zeros(0)
-        fallback = self._fallback.repaired(result.state) if repaired else Fallback(self._fallback.trend)
-        assert isinstance(evaluator.data, UserSubset)
+        fallback = self._fallback.followed_by(result.stage) if repaired else Fallback(self._fallback.trend)
         request = replace(evaluator.request, users=np.flatnonzero(evaluator.graded).astype(np.int32))
         lists = rank(
             fallback.scorer(evaluator.data), result.policy if self.independent_lists else None, evaluator.data, request

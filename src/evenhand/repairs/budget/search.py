@@ -14,7 +14,7 @@ from evenhand.progress import track
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
 from evenhand.repairs.budget.margin import SAFETY, Paired, excess, lasting
 from evenhand.repairs.context import RepairResult
-from evenhand.serving.model import Trial
+from evenhand.serving.pipeline import Trial
 
 _POOL_SPREAD = 6.0
 """Another pool of n new items may lose more by this over √n, as a share of the loss: its items are a sample too."""

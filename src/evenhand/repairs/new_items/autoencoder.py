@@ -73,8 +73,8 @@ class Autoencoder:
         space, scale = self._space, self._space.user_scale[:, None]
         base, reading = space.scores.scorer, space.basis * scale
         writing = change[:, :-1] * self._whitening * np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
-        if isinstance(base, FactorScorer):
-            users, items = base.vectors
+        if base.factors is not None:
+            users, items = base.factors.vectors
             moved = writing @ (reading.T @ users)
             return lambda amount: FactorScorer(users + amount * moved, items)
         codes = space.scores.transposed_times(reading, np.arange(base.shape[1], dtype=np.int32))

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
-from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
+from evenhand.repairs.budget.search import Validation
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.new_items.autoencoder import Autoencoder
 from evenhand.repairs.new_items.space import ScoreSpace
@@ -30,8 +30,8 @@ class LearnableRepair(Repair):
     def trained(self, autoencoder: Autoencoder, space: ScoreSpace, rng: np.random.Generator) -> Floats:
         """The decoder's change."""
 
-    def learn(self, context: RepairContext, valid: csr_array | None) -> Model:
-        model = super().learn(context, valid)
+    def learn_validated(self, context: RepairContext, validation: Validation | None) -> Model:
+        model = super().learn_validated(context, validation)
         assert model.repair is not None
         measured = {trial.strength: trial.metrics["mdg_min20"] or 0.0 for trial in model.repair.curve}
         if measured and measured[model.repair.strength] < measured[0]:
@@ -46,4 +46,4 @@ class LearnableRepair(Repair):
         space = ScoreSpace.of(context.model.scorer, context.data.train, self.hidden, rng)
         autoencoder = Autoencoder(space, self.l2)
         corrected = autoencoder.corrected(self.trained(autoencoder, space, rng))
-        return lambda strength: RepairResult(corrected(strength / PUBLISHED))
+        return lambda strength: RepairResult.of_scorer(corrected(strength / PUBLISHED), context)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from evenhand.arrays import Codes, Floats, kernel, scramble
-from evenhand.data.pairs import row_codes
+from evenhand.data.pairs import row_codes, with_values
 from evenhand.io.storage import stored
 from evenhand.ranking.scorers import Scorer, TableScorer
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
@@ -34,11 +34,10 @@ class Noise(Repair):
 
         def noisy(strength: float) -> RepairResult:
             scorer = NoisyScorer(base, _MOST_NOISE * strength * spread, self.seed)
-            if not isinstance(base, TableScorer):
-                return RepairResult(scorer)
-            table = base.scores.copy()
-            table.data = scorer.pairs(row_codes(table), table.indices)
-            return RepairResult(TableScorer(table))
+            if (table := base.table) is None:
+                return RepairResult.of_scorer(scorer, context)
+            table = with_values(table, scorer.pairs(row_codes(table), table.indices))
+            return RepairResult.of_scorer(TableScorer(table), context)
 
         return noisy
 

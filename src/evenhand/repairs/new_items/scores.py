@@ -17,9 +17,8 @@ _BLOCK_SCORES = 1 << 22
 
 
 def score_matrix(scorer: Scorer, items: Codes) -> "ScoreMatrix":
-    if isinstance(scorer, FactorScorer):
-        return _FactorMatrix(scorer, items)
-    return _TableMatrix(scorer, items) if isinstance(scorer, TableScorer) else ScoreMatrix(scorer, items)
+    kind = _FactorMatrix if scorer.factors else ScoreMatrix if scorer.table is None else _TableMatrix
+    return kind(scorer, items)
 
 
 class ScoreMatrix:

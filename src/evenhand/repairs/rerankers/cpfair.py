@@ -14,11 +14,12 @@ from evenhand.io.storage import stored
 from evenhand.ranking.engine import top_k
 from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.budget.search import Validation
-from evenhand.repairs.context import Adjustment, PreparedRepair, RepairContext, RepairResult
+from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.rerankers.groups import active_from, item_groups
 from evenhand.repairs.rerankers.head_penalty import displacing_penalty
 from evenhand.repairs.rerankers.score_scales import sampled_users, score_range
+from evenhand.serving.stages import Adjustment
 
 _SAMPLE = 20_000
 _MOST_REMOVED = 0.75
@@ -72,16 +73,17 @@ class CPFair(Repair):
                 displacing_penalty(context, head, _MOST_REMOVED * max(excess, 0)) or 1e-3 * score_range(context)[1]
             ) / 2
         signs, threshold = _signs(users, ahead), active_from(data)
-        visitors = np.zeros(2) if threshold is None else np.where(ahead, 1.0, -1.0)
+        unknown = np.zeros(2) if threshold is None else np.where(ahead, 1.0, -1.0)
 
         def at(strength: float) -> RepairResult:
             consumer = strength * self.consumer_weight
-            return TwoSided(
+            stage = TwoSided(
                 price=-strength * (1 + consumer) * price * over,  # It keeps up with the scores that λ1 raises.
                 user_scale=1 - consumer * signs,
                 active_from=threshold or 0,
-                visitor_scales=1 - consumer * visitors,
-            ).result(base)
+                visitor_scales=1 - consumer * unknown,
+            )
+            return RepairResult.of(stage, context)
 
         return at
 
@@ -91,10 +93,14 @@ class CPFair(Repair):
 class TwoSided(Adjustment):
     active_from: int
     visitor_scales: Doubles
-    """For an active visitor, and for another."""
+    """For an active unknown user, and for another."""
 
-    def for_users(self, base: Scorer, subset: Dataset) -> Adjustment:
-        active = subset.user_counts >= self.active_from
+    @property
+    def serves_any_user(self) -> bool:
+        return True
+
+    def for_users(self, scorer: Scorer, users: Dataset) -> Adjustment:
+        active = users.user_counts >= self.active_from
         return Adjustment(price=self.price, user_scale=self.visitor_scales[np.where(active, 0, 1)])
 
 

@@ -13,7 +13,6 @@ from evenhand.errors import InputError
 from evenhand.io.storage import stored
 from evenhand.limits import check_memory
 from evenhand.ranking.engine import Ranked
-from evenhand.ranking.scorers import Embeddings
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.rerankers.policies import Reordering, relevance
@@ -40,8 +39,8 @@ class DPP(Repair):
     def prepare(self, context: RepairContext) -> PreparedRepair:
         base, data, depth = context.model.scorer, context.data, shortlist_depth(self.depth, context.k)
         check_memory(8 * context.k * min(depth, len(data.items)), f"dpp for lists of {context.k:,}")
-        if isinstance(base, Embeddings) and (self.similarity == "model" or (self.similarity is None and context.cold)):
-            vectors = base.vectors[1]
+        if base.embeddings is not None and (self.similarity == "model" or (self.similarity is None and context.cold)):
+            vectors = base.embeddings.vectors[1]
             lengths = np.linalg.norm(vectors.astype(np.float64), axis=1)
         elif self.similarity == "model":
             raise InputError("This model has no item vectors for dpp to compare. Use similarity=interactions.")

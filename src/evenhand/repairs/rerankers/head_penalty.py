@@ -6,11 +6,12 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from evenhand.arrays import Mask
+from evenhand.arrays import Mask, evenly_spaced
 from evenhand.data.groups import HEAD_SHARE, most_popular
 from evenhand.ranking.engine import top_k
-from evenhand.repairs.context import Adjustment, PreparedRepair, RepairContext
+from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
+from evenhand.serving.stages import Adjustment
 
 _SAMPLE = 2000
 
@@ -25,16 +26,16 @@ class HeadPenalty(Repair):
     head_share: float = Field(HEAD_SHARE, gt=0, lt=1, description="The share of items, by popularity, that pay.")
 
     def prepare(self, context: RepairContext) -> PreparedRepair:
-        base, data, pool = context.model.scorer, context.data, context.request.items
+        data, pool = context.data, context.request.items
         head = most_popular(data.item_counts, self.head_share, np.isin(np.arange(len(data.items)), pool))
         most = displacing_penalty(context, head, 0.9)
-        return lambda strength: Adjustment(price=-strength * most * head).result(base)
+        return lambda strength: RepairResult.of(Adjustment(price=-strength * most * head), context)
 
 
 def displacing_penalty(context: RepairContext, head: Mask, share: float) -> float:
     """The amount off every head item's score at which this share of their slots goes to other items."""
     data, pool = context.data, context.request.items
-    users = context.request.users[:: 1 + len(data.users) // _SAMPLE].copy()
+    users = context.request.users[evenly_spaced(len(data.users), _SAMPLE)].copy()
     best_head, best_tail = (
         top_k(context.model.scorer, replace(context.request, users=users, pool=pool[part])).scores
         for part in (head[pool], ~head[pool])

@@ -6,10 +6,10 @@ import numpy as np
 
 from evenhand.arrays import Doubles
 from evenhand.kernels.threads import spans
-from evenhand.ranking.scorers import FactorScorer, TableScorer
-from evenhand.repairs.context import Adjustment, PreparedRepair, RepairContext, RepairResult
+from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.rerankers.score_scales import sampled_users
+from evenhand.serving.stages import Adjustment
 
 _ITEMS_AT_ONCE = 4096
 
@@ -29,7 +29,7 @@ class Magnitude(Repair):
 
         def at(strength: float) -> RepairResult:
             scale = 1 - strength + strength * to_mean
-            return Adjustment(scale, origin * (1 - scale) if origin else None).result(context.model.scorer)
+            return RepairResult.of(Adjustment(scale, origin * (1 - scale) if origin else None), context)
 
         return at
 
@@ -40,11 +40,11 @@ def _lengths(context: RepairContext) -> tuple[Doubles, float]:
     Without a dot product, an item's scores are its vector, and the lowest score of all is their origin.
     """
     scorer, n_items = context.model.scorer, len(context.data.items)
-    if isinstance(scorer, FactorScorer):
-        return np.linalg.norm(scorer.item_factors.astype(np.float64), axis=1), 0.0
-    if isinstance(scorer, TableScorer):
-        scored = np.isfinite(scorer.scores.data)
-        items, scores = scorer.scores.indices[scored], scorer.scores.data[scored].astype(np.float64)
+    if scorer.factors is not None:
+        return np.linalg.norm(scorer.factors.item_factors.astype(np.float64), axis=1), 0.0
+    if (table := scorer.table) is not None:
+        scored = np.isfinite(table.data)
+        items, scores = table.indices[scored], table.data[scored].astype(np.float64)
         origin = scores.min() if len(scores) else 0.0
         return np.sqrt(np.bincount(items, (scores - origin) ** 2, n_items) / scorer.shape[0]), float(origin)
     users, means, variances, origin = sampled_users(context), np.empty(n_items), np.empty(n_items), np.inf

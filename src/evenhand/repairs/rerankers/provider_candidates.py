@@ -17,7 +17,7 @@ from evenhand.kernels.heap import EMPTY, drain, keep_best, key_of, replace_worst
 from evenhand.kernels.threads import one_blas_thread, spans
 from evenhand.progress import track
 from evenhand.ranking.engine import Ranked, Request, top_k
-from evenhand.ranking.scorers import Scorer, TableScorer
+from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.rerankers.policies import CELLS_AT_ONCE
 
 _STRIDE = 64
@@ -85,8 +85,8 @@ def menus(scorer: Scorer, request: Request, providers: Codes, count: int) -> Ite
 
 
 def _listed_pairs(scorer: Scorer, request: Request) -> csr_array | None:
-    if request.candidates is None and isinstance(scorer, TableScorer):
-        return scorer.scores
+    if request.candidates is None and scorer.table is not None:
+        return scorer.table
     return request.candidates
 
 

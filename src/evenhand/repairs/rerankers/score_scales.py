@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from evenhand.arrays import Codes
+from evenhand.arrays import Codes, evenly_spaced
 from evenhand.ranking.engine import top_k
 from evenhand.repairs.context import RepairContext
 
@@ -22,7 +22,7 @@ def shortlist_depth(asked: int | None, k: int) -> int:
 
 
 def sampled_users(context: RepairContext, most: int = _SAMPLE) -> Codes:
-    return context.request.users[:: 1 + len(context.data.users) // most].copy()
+    return context.request.users[evenly_spaced(len(context.data.users), most)].copy()
 
 
 def score_range(context: RepairContext) -> tuple[float, float]:

@@ -14,7 +14,6 @@ from evenhand.io.readers.tables import read_side_table
 from evenhand.method import Method
 from evenhand.models.neural.fair import FAiR
 from evenhand.progress import track
-from evenhand.ranking.scorers import Embeddings
 
 Record = dict[str, Any]
 OPTIMAL, PAPER = "optimal", "fair-paper"
@@ -53,8 +52,8 @@ class Runs:
         """`examine` of FAiR's embeddings."""
 
         def work(bench: Bench, method: FAiR) -> Record:
-            scorer = bench.train(method, keep=True).scorer
-            assert isinstance(scorer, Embeddings)
+            scorer = bench.train(method, keep=True).scorer.embeddings
+            assert scorer is not None
             return examine(bench.data, bench.inputs(method), scorer.vectors, bench.seed, draw=draw)
 
         return self._each("drawn" if draw else "probed", "fair", {}, seeds, work)

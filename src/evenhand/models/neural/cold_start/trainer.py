@@ -19,7 +19,7 @@ from evenhand.models.factorization.als import ALS
 from evenhand.models.neural.cold_start.layers import Mapping
 from evenhand.models.neural.training.settings import Epochs, LearningRate, NeuralSettings, Patience
 from evenhand.models.trainer import Trainer
-from evenhand.ranking.scorers import FactorScorer
+from evenhand.ranking.scorers import FactorScorer, dot_product
 from evenhand.serving.model import Model
 
 Width = Annotated[int, Field(ge=1, le=4096, description="Width of the hidden layers and of the final vectors.")]
@@ -108,12 +108,12 @@ class ColdTrainer(NeuralSettings, Trainer):
         return self.with_settings(**chosen).model(data, lesson.scorer(mapping), state=state, history=history)
 
     def user_vectors(self, model: Model, history: csr_array) -> Floats:
-        state: ColdState = model.state
+        state = model.state(ColdState)
         return state.mapping.users(state.collaborative.recipe.build().user_vectors(state.collaborative, history))
 
     def extend(self, model: Model, update: DatasetUpdate) -> Model:
         """An item is read from its content until it has interactions, and is then folded into the factors."""
-        before: ColdState = model.state
+        before = model.state(ColdState)
         collaborative = before.collaborative.recipe.build().extend(before.collaborative, update)
         scorer = _lesson(before.content, collaborative).scorer(before.mapping)
         state = ColdState(before.content, collaborative, before.mapping)
@@ -121,5 +121,4 @@ class ColdTrainer(NeuralSettings, Trainer):
 
 
 def _lesson(content: Content, collaborative: Model, valid: csr_array | None = None) -> Lesson:
-    assert isinstance(collaborative.scorer, FactorScorer)
-    return Lesson(collaborative.data, content.encode(collaborative.data), collaborative.scorer, valid)
+    return Lesson(collaborative.data, content.encode(collaborative.data), dot_product(collaborative.scorer), valid)

@@ -14,7 +14,6 @@ from evenhand.data.ids import Ids
 from evenhand.data.pairs import no_pairs, positions, row_codes
 from evenhand.errors import InputError
 from evenhand.models.neural.fair.settings import FAiRSettings
-from evenhand.ranking.scorers import Embeddings
 from evenhand.serving.model import Model
 
 SQUARED_LENGTH = 32.0
@@ -81,13 +80,13 @@ class Inputs:
 
 def vectors_from(model: Model, data: Dataset, valid: csr_array | None) -> tuple[Floats, Floats]:
     """Another model's vectors in the codes of `data`; zero for users and items that it does not know."""
-    if not isinstance(model.scorer, Embeddings) or len({side.shape[1] for side in model.scorer.vectors}) > 1:
+    if (embeddings := model.scorer.embeddings) is None or len({side.shape[1] for side in embeddings.vectors}) > 1:
         raise InputError(
             f"FAiR filters embeddings, and this {model.recipe.method} model has none. Give one of factors."
         )
     theirs, codes, vectors = model.data, [], []
     for side, ids, known, table in zip(
-        ("user", "item"), (data.users, data.items), (theirs.users, theirs.items), model.scorer.vectors, strict=True
+        ("user", "item"), (data.users, data.items), (theirs.users, theirs.items), embeddings.vectors, strict=True
     ):
         known.require_overlap(ids.labels, f"the training data's {side}s", "the pre-trained model")
         rows = known.codes(ids.labels)

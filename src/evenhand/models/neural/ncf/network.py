@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from evenhand.data.dataset import Dataset
-from evenhand.models.fold_in import average_for_blank
 from evenhand.models.neural.ncf.method import NcfScorer
 from evenhand.models.neural.training import as_array
 from evenhand.models.neural.training.dots import dots, take
@@ -15,6 +14,7 @@ from evenhand.models.neural.training.examples import Examples
 from evenhand.models.neural.training.layers import label_loss, perceptron
 from evenhand.models.neural.training.loop import Losses
 from evenhand.models.neural.training.sparse_adam import Adam, Rows, Table, start_vectors
+from evenhand.ranking.fold_in import average_for_blank
 
 if TYPE_CHECKING:
     from evenhand.models.neural.ncf.method import NCF

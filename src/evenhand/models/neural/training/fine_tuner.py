@@ -12,7 +12,7 @@ from evenhand.models.factorization.bpr import BPR
 from evenhand.models.neural.training.settings import Epochs, open_epochs
 from evenhand.models.neural.training.trainer import Factors, FairnessWeight, NetworkTrainer, Validator
 from evenhand.ranking.engine import top_k
-from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
 
 
 class FineTuner(NetworkTrainer):
@@ -27,8 +27,7 @@ class FineTuner(NetworkTrainer):
 
     def start(self, data: Dataset) -> FactorScorer:
         scorer = BPR(factors=self.factors, epochs=self.bpr_epochs, seed=self.seed).learn(data, None).scorer
-        assert isinstance(scorer, FactorScorer)
-        return scorer
+        return dot_product(scorer)
 
     def warm_up(self) -> int:
         """The first epochs overshoot, and a refit on other data would not repeat their luck."""

@@ -6,7 +6,7 @@ The rule is a ridge regression fitted on the trained ones, so it suits factors f
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Doubles, Floats
+from evenhand.arrays import Array, Doubles, Floats, evenly_spaced
 
 _MOST_EXAMPLES = 50_000
 
@@ -14,7 +14,7 @@ _MOST_EXAMPLES = 50_000
 def fold_in_weights(own: Floats, history: csr_array, others: Floats) -> Doubles:
     """Learn to predict each row of `own` from its row of `history`, whose columns have the vectors `others`."""
     rows = np.flatnonzero((np.diff(history.indptr) > 0) & own.any(axis=1))
-    rows = rows[:: 1 + len(rows) // _MOST_EXAMPLES]
+    rows = rows[evenly_spaced(len(rows), _MOST_EXAMPLES)]
     features = _features(history[rows], others)
     gram = features.T @ features
     ridge = np.diag(1e-4 * gram.diagonal() + 1e-12)
