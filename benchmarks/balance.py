@@ -30,15 +30,17 @@ def catalogue(*names):
     rows = []
     for name in names or ("ml-100k", "ml-1m", "amazon-grocery", "gowalla"):
         parts, base = yardstick(name)
-        protocol, fitted = EvaluationSetup(parts), eh.Balance().fit(base, parts.valid)
+        setup, fitted = EvaluationSetup(parts), eh.Balance().fit(base, parts.valid)
         light = pl.DataFrame(
             {"user": base.data.users.labels, "light": base.data.user_counts <= np.median(base.data.user_counts)}
         )
 
-        def measured(model, protocol=protocol, light=light):
-            lists = protocol.lists(model)
-            halves = EvaluationSetup(protocol.split, users=light, user_group="light").audit(lists, references=False)
-            audit = protocol.audit(lists, references=False)
+        def measured(model, setup=setup, light=light):
+            lists = setup.lists(model)
+            halves = EvaluationSetup(setup.split, {"users": light, "user_group": "light"}).audit(
+                lists, references=False
+            )
+            audit = setup.audit(lists, references=False)
             return audit, next(group.metrics["ndcg"].value for group in halves.user_groups if group.name == "true")
 
         before, furthest = measured(base), None
@@ -66,7 +68,7 @@ def new_items():
         like_gen = eh.Balance(max_loss=gen.bound).fit(base, parts.valid, pool=deep.pool, k=30, mdg_depth=100)
         models[f"within Gen's cost ({like_gen.repair.strength:.2f})"] = like_gen
         for label, model in models.items():
-            at_100, at_30 = (protocol.audit(deep.lists(model), references=False) for protocol in (deep, shallow))
+            at_100, at_30 = (setup.audit(deep.lists(model), references=False) for setup in (deep, shallow))
             values = at_100["ndcg"], at_100["mdg_min10"], at_100["mdg_min20"], at_30["mdg_min20"]
             rows.append([name, label, *(f"{value:.4f}" for value in values)])
     print_table(["Base", "Strength", "NDCG@30", "MDG-min10%", "MDG-min20%", "MDG-min20% at depth 30"], rows)
@@ -105,11 +107,11 @@ def budget(splits="20", *names):
         log = eh.Split.read(DATA / "yardstick" / name).log.positives
         runs, als = [], eh.ALS()
         for seed in range(1, 1 + int(splits)):
-            protocol = EvaluationSetup(eh.split(log, "random", seed=seed))
-            base = als.fit(protocol.split.train, protocol.split.valid)
+            setup = EvaluationSetup(eh.split(log, "random", seed=seed))
+            base = als.fit(setup.split.train, setup.split.valid)
             als = base.recipe.build()  # Searched on the first split alone, to save time.
-            fair = eh.Balance(max_loss=BUDGET, seed=seed).fit(base, protocol.split.valid)
-            before, after = (protocol.audit(protocol.lists(model), references=False) for model in (base, fair))
+            fair = eh.Balance(max_loss=BUDGET, seed=seed).fit(base, setup.split.valid)
+            before, after = (setup.audit(setup.lists(model), references=False) for model in (base, fair))
             worst = int(np.argmin([group.metrics["ndcg"].value for group in before.user_groups]))
             of_worst = [audit.user_groups[worst].metrics["ndcg"].value for audit in (before, after)]
             evenness = (1 - after["gini"]) / (1 - before["gini"])
@@ -141,10 +143,10 @@ def new_item_budget(splits="10"):
     for name, (log, items) in sets.items():
         runs = []
         for seed in range(1, 1 + int(splits)):
-            protocol = EvaluationSetup(eh.split(log, "new-items", seed=seed), items=items)
-            base = eh.DeepMusic(hidden=0).learn(protocol.dataset(), None)
-            fair = eh.Balance(max_loss=BUDGET).learn(*protocol.validations([base])[0])
-            before, after = (protocol.audit(protocol.lists(model), references=False) for model in (base, fair))
+            setup = EvaluationSetup(eh.split(log, "new-items", seed=seed), {"items": items})
+            base = eh.DeepMusic(hidden=0).learn(setup.dataset(), None)
+            fair = eh.Balance(max_loss=BUDGET).learn(*setup.validations([base])[0])
+            before, after = (setup.audit(setup.lists(model), references=False) for model in (base, fair))
             runs.append([1 - after["ndcg"] / before["ndcg"], before["mdg_min20"], after["mdg_min20"]])
             print(name, seed, f"{fair.repair.strength:.3f}", *np.round(runs[-1], 4), file=sys.stderr)
         loss, mdg_before, mdg_after = np.array(runs).T
@@ -155,14 +157,14 @@ def new_item_budget(splits="10"):
 
 def sellers():
     folder = DATA / "amazon-beauty"
-    protocol = EvaluationSetup.read(
-        folder / "interactions.parquet", items=folder / "items.parquet", item_group="brand_inferred"
+    setup = EvaluationSetup.read(
+        folder / "interactions.parquet", tables={"items": folder / "items.parquet", "item_group": "brand_inferred"}
     )
-    base = protocol.trained(eh.ALS())[-1]
-    rows, before = [], protocol.audit(protocol.lists(base), references=False)
+    base = setup.trained(eh.ALS())[-1]
+    rows, before = [], setup.audit(setup.lists(base), references=False)
     for settings in ({"strength": 0}, {"min_group_slots": 10}, {"min_group_share": 0.3}, {"max_head_share": 0.4}, {}):
-        fair = eh.Balance(**settings).fit(base, protocol.split.valid)
-        audit = protocol.audit(protocol.lists(fair), references=False)
+        fair = eh.Balance(**settings).fit(base, setup.split.valid)
+        audit = setup.audit(setup.lists(fair), references=False)
         slots, items = (np.array([group.facts[fact] for group in audit.item_groups]) for fact in ("slots", "items"))
         least_share = (slots / items).min() * audit.counts["items"] / audit.counts["slots"]
         change = f"{audit['ndcg'] / before['ndcg'] - 1:+.1%}"

@@ -42,10 +42,10 @@ def leakage(model: Model) -> float:
     return max(cross_val_score(probe, vectors, labels, scoring="roc_auc", cv=folds).mean() for probe in probes)
 
 
-def measured(protocol: EvaluationSetup, trainer: Any, with_valid: bool) -> list[float]:
-    parts = protocol.split
+def measured(setup: EvaluationSetup, trainer: Any, with_valid: bool) -> list[float]:
+    parts = setup.split
     timing = timed(partial(trainer.fit, parts.train, parts.valid if with_valid else None))
-    metrics = protocol.audit(protocol.lists(timing.result), references=False).metrics
+    metrics = setup.audit(setup.lists(timing.result), references=False).metrics
     leak = leakage(timing.result) if trainer.name == "cfc" else np.nan
     return [*(metrics[name].value for name in METRICS), leak, timing.cpu_seconds]
 
@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="report the mean of this many")
     options = parser.parse_args()
     logging.getLogger("evenhand").setLevel(logging.ERROR)
-    protocol, small = (
+    setup, small = (
         EvaluationSetup(Split.read(DATA / "yardstick" / options.data)),
         eh.marketplace(50, 40, 400).interactions,
     )
@@ -72,7 +72,7 @@ def main() -> None:
             variants[f"{name}, backbone"] = BACKBONES[name]
         for label, settings in variants.items():
             trainers = [method(seed=seed, **settings) for seed in range(options.seeds)]
-            *values, seconds = np.mean([measured(protocol, one, not options.no_valid) for one in trainers], axis=0)
+            *values, seconds = np.mean([measured(setup, one, not options.no_valid) for one in trainers], axis=0)
             rows.append([label, *("" if np.isnan(value) else f"{value:.3f}" for value in values), f"{seconds:.1f}"])
     print_table(["model", *METRICS, "leakage", "CPU s"], rows)
 

@@ -83,7 +83,7 @@ def test_a_change_to_one_kernel_reaches_those_in_other_files_that_call_it(instal
     code = (
         "import numpy as np; from evenhand.repairs.balance.prices import directions; print(directions(1, np.arange(1)))"
     )
-    before, source = installed(code).stdout, tmp_path / "evenhand" / "arrays.py"
+    before, source = installed(code).stdout, tmp_path / "evenhand/kernels/hashing.py"
     assert "Compiling" not in installed(code).stderr
     source.write_text(source.read_text().replace("0xD1342543DE82EF95", "0xD1342543DE82EF97"))
     assert installed(code).stdout != before
@@ -93,7 +93,7 @@ def test_kernels_run_where_nothing_can_be_written(installed, tmp_path):
     for name in ("evenhand/__pycache__", "home"):  # Unlike permissions, a file in a folder's place stops root too.
         (tmp_path / name).touch()
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
-    done = installed("from evenhand.arrays import uniform; print(0 < uniform(1, 2, 3) < 1)", **nowhere)
+    done = installed("from evenhand.kernels.hashing import uniform; print(0 < uniform(1, 2, 3) < 1)", **nowhere)
     assert done.stdout == "True\n"
     assert "NUMBA_CACHE_DIR" in done.stderr
 

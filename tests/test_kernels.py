@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from evenhand.arrays import scramble, scrambled
+from evenhand.kernels.hashing import scramble, scrambled
 
 
 def test_compiling_is_said_once_and_only_when_it_happens(python, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     code = """
 import logging, sys
-from evenhand.arrays import uniform  # It calls a second kernel.
+from evenhand.kernels.hashing import uniform  # It calls a second kernel.
 logging.basicConfig(stream=sys.stdout)
 uniform(1, 2, 3)
 """

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -11,7 +12,7 @@ SOURCE = ROOT / "src"
 
 def layers():
     """Each package's place in the page's chain. Those between two arrows share one."""
-    chain = next(line for line in (ROOT / "docs" / "architecture.md").read_text().splitlines() if "`data` →" in line)
+    chain = next(line for line in (ROOT / "docs" / "architecture.md").read_text().splitlines() if "→ `data`" in line)
     return {name: place for place, step in enumerate(chain.split("→")) for name in re.findall(r"`(\w+)`", step)}
 
 
@@ -20,13 +21,17 @@ def module_of(path):
 
 
 MODULES = {module_of(path): path for path in SOURCE.glob("evenhand/**/*.py")}
+INDEXES = "evenhand", "evenhand.registry"
+"""They list public names, and load each when it is asked for."""
 
 
-def imports(module, *, at_the_top=False):
-    """Our modules that this one imports, in functions and for type checkers too unless `at_the_top`."""
-    tree = ast.parse(MODULES[module].read_text())
-    for node in tree.body if at_the_top else ast.walk(tree):
-        if isinstance(node, ast.Import):
+def imports(module):
+    """Our modules that this one imports: at the top, in functions, for type checkers, or by an address in a string."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Constant) and (address := re.fullmatch(r"(evenhand[\w.]*):\w+", str(node.value))):
+            if module not in INDEXES and not address[1].startswith("evenhand.report"):  # See `Reportable`.
+                yield address[1]
+        elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name in MODULES)
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, f"{module} has a relative import."
@@ -49,17 +54,27 @@ def test_no_import_points_to_the_right():
         f"{module} imports {other}"
         for module in MODULES
         for other in imports(module)
-        # A module outside the packages, such as `storage`, stands with `data`.
-        if place.get(package_of(other), 0) > place.get(package_of(module), 0) and module != "evenhand.__main__"
+        # A module outside the packages, such as `storage`, stands with `io`.
+        if package_of(other) in place
+        and place[package_of(other)] > place.get(package_of(module), place["io"])
+        and module != "evenhand.__main__"
     ]
     assert not wrong
 
 
 def test_no_modules_import_each_other():
-    order = list(
-        TopologicalSorter({module: set(imports(module, at_the_top=True)) for module in MODULES}).static_order()
-    )
+    order = list(TopologicalSorter({module: set(imports(module)) for module in MODULES}).static_order())
     assert order.index("evenhand.data.ids") < order.index("evenhand.evaluation.audit")
+
+
+def test_no_folder_is_a_heap():
+    sizes = Counter(path.parent for path in MODULES.values() if path.name != "__init__.py")
+    assert max(sizes.values()) <= 15
+
+
+def test_no_code_asks_for_a_scorers_class():
+    pattern = r"isinstance\(.*(Scorer|Embeddings)"
+    assert not [module for module, path in MODULES.items() if re.search(pattern, path.read_text())]
 
 
 def test_help_and_an_audit_load_nothing_that_they_do_not_need(python):

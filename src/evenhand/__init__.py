@@ -10,7 +10,7 @@ from typing import Any
 from evenhand.registry import METHODS, resolve
 
 _IMPORTED_AT = time.time()
-"""A study's journal tells by this whether the source was edited while the process ran."""
+"""A study's result cache tells by this whether the source was edited while the process ran."""
 _ADDRESSES = {
     address.split(":")[1]: address
     for address in (

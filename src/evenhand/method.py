@@ -1,5 +1,6 @@
 """What models and repairs have in common: a name, a source and validated settings."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -33,6 +34,8 @@ class Method(BaseModel):
     name: ClassVar[str]
     purpose: ClassVar[str]
     source: ClassVar[str]
+    details: ClassVar[str]
+    _example: ClassVar[str] = ""
     exportable: ClassVar[bool] = True
     """Whether it gives a plain dot product (a repair: when its base is one)."""
     export_needs: ClassVar[str] = ""
@@ -41,6 +44,16 @@ class Method(BaseModel):
     """Whether a user's list is the same whoever else is in the call."""
 
     seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random choice.")
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        """A method's docstring holds only its details. The rest of it is made from its fields."""
+        if {"name", "purpose"} <= vars(cls).keys():
+            cls.details = inspect.cleandoc(cls.__doc__ or "")
+            settings = "\n".join(f"    {name}: {field.description}" for name, field in cls.model_fields.items())
+            call = f"eh.{cls.__name__}({'epochs=2' * ('epochs' in cls.model_fields)})"
+            parts = cls.purpose, cls.details, f"Source: {cls.source}.", f"Args:\n{settings}"
+            cls.__doc__ = "\n\n".join(filter(None, parts)) + cls._example.format(call=call, name=cls.name)
 
     def __init__(self, **settings: Any) -> None:
         try:

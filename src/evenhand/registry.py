@@ -1,5 +1,7 @@
 """Every method by name. A method's module is imported only when it is asked for."""
 
+from collections import ChainMap
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -43,8 +45,8 @@ REPAIRS = {
     "magnitude": "evenhand.repairs.rerankers.magnitude:Magnitude",
 }
 
-METHODS = MODELS | REPAIRS
-_FITTED_BY = METHODS | {"import": "evenhand.models.imported:Imported"}
+METHODS = ChainMap(REPAIRS, MODELS)
+_FITTED_BY = METHODS.new_child({"import": "evenhand.models.imported:Imported"})
 
 
 def resolve(address: str) -> Any:
@@ -53,7 +55,7 @@ def resolve(address: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def method_class(name: str, among: dict[str, str] = _FITTED_BY) -> Any:
+def method_class(name: str, among: Mapping[str, str] = _FITTED_BY) -> Any:
     """The class of the method of that name."""
     if name.lower() not in among:
         raise InputError(f"There is no method {name!r} here. Choose from: {', '.join(among)}.")

@@ -13,7 +13,14 @@ class Reportable:
     _page: ClassVar[str]
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the report: one file that opens offline."""
+        """Write the report: one file that opens offline.
+
+        Args:
+            path: The file.
+
+        Example:
+            >>> result.to_html("report.html")
+        """
         write_text(resolve(self._page)(self), path)
 
     def _repr_html_(self) -> str:

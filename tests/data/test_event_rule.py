@@ -50,16 +50,16 @@ def test_which_rows_count(rule, columns, expected):
 @pytest.mark.parametrize(
     ("rule", "columns", "message"),
     [
-        ({}, {"event": ["view", "teleport"]}, r"'teleport'.*kinds are 'teleport', 'view'.*--events"),
-        ({}, {"type": ["view", "teleport"]}, "--events"),
+        ({}, {"event": ["view", "teleport"]}, r"'teleport'.*kinds are 'teleport', 'view'.*`events"),
+        ({}, {"type": ["view", "teleport"]}, "`events"),
         ({"events": "view=1"}, {"event": ["view", "teleport"]}, "'teleport'"),
         ({}, {"event": ["view", None]}, "row 2.*no kind"),
-        ({}, {"label": ["1", "maybe"]}, "'maybe' is not a number.*--label-column"),
-        ({}, {"label": ["like", "dislike"]}, "--event-column"),
+        ({}, {"label": ["1", "maybe"]}, "'maybe' is not a number.*`label_column"),
+        ({}, {"label": ["like", "dislike"]}, "`event_column"),
         ({}, {"clicked": [0, 0]}, "no row is a positive"),
         ({"label_column": "clickd"}, {"seen": [1]}, "no column 'clickd'"),
-        ({"events": "view=1"}, {"seen": [1]}, "--event-column"),
-        ({"events": "view=much"}, {"event": ["view"]}, "Write --events"),
+        ({"events": "view=1"}, {"seen": [1]}, "`event_column"),
+        ({"events": "view=much"}, {"event": ["view"]}, "Write `events`"),
         ({"weight_column": "paid"}, {"paid": [1.0, None]}, "row 2.*not a finite number"),
     ],
 )

@@ -49,15 +49,15 @@ def test_a_log_with_several_items_in_a_cell_but_not_names_of_several_words(saved
     for text in ("user,item\n1,5 6\n2,7 8\n", 'user,item\n1,"[5, 6]"\n2,[7]\n2,[8]\n'):
         assert pairs(read_log(saved(text)).positives) == expected
     assert pairs(read_log({"user": [1, 2], "item": [[5, 6], [7, 8]]}).positives) == expected
-    assert pairs(read_log(saved("user,item\n1,Apollo 13\n2,Toy Story\n")).positives) == {
+    assert pairs(read_log(saved("user,item\n1,Apollo 13\n2,Toy ReportSubject\n")).positives) == {
         (1, "Apollo 13"),
-        (2, "Toy Story"),
+        (2, "Toy ReportSubject"),
     }
 
 
 def test_lines_of_a_user_and_their_items(saved):
     assert pairs(read_log(saved("0 5 6\n1 7\n2\n")).positives) == {(0, 5), (0, 6), (1, 7)}
-    with pytest.raises(eh.InputError, match="--columns user,items"):
+    with pytest.raises(eh.InputError, match="columns='user,items"):
         read_log(saved("0 5 6\n1 7 8\n"))
     assert len(read_log(saved("0 5 6\n1 7 8\n", columns="user,items")).positives) == 4
 

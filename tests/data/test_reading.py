@@ -92,7 +92,7 @@ def test_each_form_gives_the_clean_table(saved, form):
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
 def test_another_encoding_needs_the_option_which_the_error_names(saved, encoding):
-    with pytest.raises(InputError, match=r"data\.csv is not UTF-8.*--encoding"):
+    with pytest.raises(InputError, match=r"data\.csv is not UTF-8.*`encoding"):
         read_pairs(saved(TEXT.encode(encoding)))
     assert_frame_equal(read_interactions(saved(TEXT.encode(encoding), encoding=encoding)), CLEAN)
 
@@ -133,7 +133,7 @@ def test_what_comes_late_in_a_long_file_still_counts(saved):
     assert (found.row(0), found.row(-1)) == ((12345, "7", 4), (1, "007", 4.5))
     with pytest.raises(InputError, match="row 400,003, column 'item'"):
         read_pairs(saved(start + "\n1,,4\n"))
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding"):
         read_pairs(saved(start.encode() + b"1,\xe9,4\n"))
 
 
@@ -142,7 +142,7 @@ FAULTS = [
     ("user,item\n", "no rows of data"),
     ("who,item\n1,2\n", "no user column among 'who', 'item'.*--user-column"),
     ("who;what\nx;y\n", "no user column among 'who', 'what'"),
-    ("1,2\n3,4\n", "no header.*--columns user,item"),
+    ("1,2\n3,4\n", "no header.*columns='user,item"),
     ("user,sku,product_id\n1,2,3\n", "'sku', 'product_id' could each be the item.*--item-column"),
     ("user,item,item\n1,2,3\n", "could each be the item"),
     ("title\n\nuser,item\n,1\n\n4,\n", "row 6, column 'item': an empty cell"),
@@ -157,7 +157,7 @@ FAULTS = [
     ("user,item\n1,1234567890123456800.0\n", "row 2.*lost its last digits"),
     ("user,item\n1,#N/A\n", "row 2.*spreadsheet's error"),
     ('user,item\n1,5\n1,"1,200"\n', "row 3.*thousands separator"),
-    ("user,item,rating\n1,2,4\n1,3,good\n", "row 3, column 'rating': 'good' is not a number.*--rating-column"),
+    ("user,item,rating\n1,2,4\n1,3,good\n", "row 3, column 'rating': 'good' is not a number.*`rating_column"),
     ("user,item,rating\n1,2,inf\n", "row 2.*not a finite number"),
     ('user,item,rating\n1,2,"1,234"\n', "row 2.*decimal mark or a thousands separator"),
     ("user;item;rating\n1;2;4,5\n1;3;4.5\n", "row 3.*another decimal mark"),
@@ -241,7 +241,7 @@ def test_a_workbook_with_a_title_an_empty_row_and_other_sheets(tmp_path):
     rows = [["Ratings"], [], CLEAN.columns, CLEAN.row(0), [], *CLEAN[1:].rows()]
     assert_frame_equal(read_interactions(write({"Notes": [["Read me"]], "May": rows})), CLEAN)
     path = write({"May": rows, "June": [*rows, [1234567890123456789, "a", 1, datetime(2024, 1, 1)]]})
-    with pytest.raises(InputError, match=r"'May', 'June'.*--sheet"):
+    with pytest.raises(InputError, match=r"'May', 'June'.*`sheet"):
         read_pairs(path)
     assert_frame_equal(read_interactions(File(path, sheet="may")), CLEAN)
     with pytest.raises(InputError, match=r"row 9, column 'user'.*lost its last digits"):

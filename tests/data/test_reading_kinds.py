@@ -63,7 +63,7 @@ def test_spellings_of_one_moment(times, cell):
 
 
 def test_day_and_month_are_never_guessed(times):
-    with pytest.raises(InputError, match=r"row 3, column 'time': '01/02/2024' could have the day.*--date-format"):
+    with pytest.raises(InputError, match=r"row 3, column 'time': '01/02/2024' could have the day.*`date_format"):
         times("01/01/2024", "01/02/2024")
     assert times("01/02/2024", "13/02/2024")[0] == datetime(2024, 2, 1)
     assert times("01/02/2024", "02/13/2024")[0] == datetime(2024, 1, 2)
@@ -76,7 +76,7 @@ def test_day_and_month_are_never_guessed(times):
     [
         (["13/02/2024", "02/14/2024"], "row 3.*another order"),
         (["2024-01-31", "2024-02-30"], "row 3.*not a time"),
-        (["24-01-31"], "row 2.*--date-format"),
+        (["24-01-31"], "row 2.*`date_format"),
         (["2024-01-31 25:00"], "row 2.*not a time"),
         ([EPOCH * 1000, EPOCH], "row 3.*another unit"),
     ],
@@ -100,7 +100,7 @@ def test_lists_need_a_rank_or_a_score(saved, caplog):
     assert read_lists(saved("user,item,position\n1,a,0\n1,b,1\n"))["rank"].to_list() == [1, 2]
     assert "start at 0" in caplog.text
     for text, message in (
-        ("user,item\n1,a\n", "--rank-column or --score-column"),
+        ("user,item\n1,a\n", "`rank_column` or `score_column`"),
         ("user,item,rank\n1,a,1.5\n", "row 2.*whole numbers"),
         ("user,item,rank\n1,a,-1\n", "row 2.*start at 1"),
         ("user,item,rank\n1,a,1\n1,b,\n", "row 3"),
@@ -213,7 +213,7 @@ def test_gaps_and_local_dates_in_a_side_table(saved, caplog):
     table = read_side_table(saved("item,price,added,sold\n1,NA,31.01.2024,01/02/2024\n2,2.5,-,\n"), "item")
     assert table.rows() == [(1, None, date(2024, 1, 31), "01/02/2024"), (2, 2.5, None, None)]
     assert "row 2, column 'price': 'NA' is read as a missing value" in caplog.text
-    assert "--date-format '%m/%d/%Y'. The column is kept as text" in caplog.text
+    assert "date_format='%m/%d/%Y'`. The column is kept as text" in caplog.text
 
 
 def test_side_tables_with_several_labels_or_rows(saved):

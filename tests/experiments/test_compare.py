@@ -111,7 +111,9 @@ def test_nothing_is_reused_from_other_data_or_settings(parts, market, tmp_path, 
 def test_fitted_models_and_categories_are_told_apart_by_their_contents(base, parts, tmp_path):
     base.save(tmp_path / "model")
     assert digest(eh.load(tmp_path / "model")) == digest(eh.load(tmp_path / "model"))
-    assert digest(base) != digest(replace(base, scorer=base.scorer.adjusted(item_scale=np.full(base.data.shape[1], 2))))
+    assert digest(base) != digest(
+        replace(base, scorers=(base.scorer.adjusted(item_scale=np.full(base.data.shape[1], 2)),))
+    )
     assert len({digest(pl.DataFrame({"a": pl.Series([text], dtype=pl.Categorical)})) for text in "xy"}) == 2
     result = eh.compare(parts, models=[tmp_path / "model", als()], repairs=[], **QUICK)
     assert [entry.name.count("factors=") for entry in result.entries] == [1, 1]

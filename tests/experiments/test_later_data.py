@@ -58,7 +58,7 @@ def test_a_log_is_split_by_time_unless_its_times_say_nothing(shop):
 
 
 def test_no_window_and_no_graded_model_sees_its_own_future(done, shop):
-    windows, test = done.protocol.windows, done.protocol.split.test
+    windows, test = done.setup.windows, done.setup.split.test
     assert len(windows) == len(done.record.curve[-1].windows) == 4
     for window, after in zip(windows, [*(window.held_out for window in windows[1:]), test], strict=True):
         start = window.held_out["timestamp"].min()
@@ -70,7 +70,7 @@ def test_no_window_and_no_graded_model_sees_its_own_future(done, shop):
 
 
 def test_the_test_period_has_no_say_in_any_choice(done, shop):
-    parts = done.protocol.split
+    parts = done.setup.split
     other = eh.Split(parts.train, parts.valid, parts.test.with_columns(pl.col("item").shuffle(1)), parts.ungraded)
     again = eh.run(other, model=eh.ALS(factors=16), max_loss=0.08)
     assert done.record.strength > 0
@@ -80,7 +80,7 @@ def test_the_test_period_has_no_say_in_any_choice(done, shop):
 
 
 def test_every_test_user_has_a_list_and_cold_ones_have_their_own_figure(done):
-    assert set(done.protocol.split.test["user"]) <= set(done.lists["user"])
+    assert set(done.setup.split.test["user"]) <= set(done.lists["user"])
     assert done.repaired.counts["cold_users"] > 10
     assert done.repaired["cold_ndcg"] > 3 * done.repaired.references["random"]["cold_ndcg"]
 
@@ -155,7 +155,7 @@ def test_a_budget_on_value_spares_dear_best_sellers(shop):
     options = {"model": eh.ALS(factors=8), "repair": "head-penalty", "max_loss": 0.1, "by": "random"}
     on_ndcg, on_value = (eh.run(priced, weight_column="paid", budget_on=on, **options) for on in ("ndcg", "value"))
     assert on_value.losses["loss"].value < 0.1 < on_ndcg.repaired.loss(on_ndcg.base, "hit_value").value
-    with pytest.raises(eh.InputError, match="--weight-column"):
+    with pytest.raises(eh.InputError, match="`weight_column"):
         eh.run(shop, budget_on="value")
 
 

@@ -49,7 +49,7 @@ def test_the_model_does_not_carry_the_hidden_columns(planted):
 
 
 def test_attributes_that_cannot_be_found_are_refused(planted, parts):
-    with pytest.raises(eh.InputError, match="give --users"):
+    with pytest.raises(eh.InputError, match="give `users`"):
         eh.CFC(attributes=["first"]).fit(parts.train)
     with pytest.raises(eh.InputError, match="third"):
         eh.CFC(attributes=["third"]).learn(planted, None)

@@ -4,16 +4,16 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from evenhand.models.neural.training.flat_sample import flat_sample
 from hypothesis import given
 from hypothesis import strategies as st
 
 import evenhand as eh
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import column_counts, keep_pairs, pair_matrix, positions
-from evenhand.models.neural.autodebias.flat_sample import flat_sample
 from evenhand.models.neural.training.dots import dots, take
 from evenhand.models.neural.training.examples import Examples
-from evenhand.models.neural.training.sparse_adam import Adam, Table
+from evenhand.models.neural.training.optimiser import Optimiser, Table
 
 
 @given(st.integers(0, 2**16), st.integers(1, 9), st.integers(1, 4))
@@ -35,7 +35,7 @@ def test_adam_follows_sparse_adam_on_tables_and_adam_on_weights():
     table, weights = Table(start.clone()), torch.ones(4, dtype=torch.float64, requires_grad=True)
     embedding = torch.nn.Embedding.from_pretrained(start.clone(), freeze=False, sparse=True)
     their_weights = weights.detach().clone().requires_grad_()
-    ours = Adam(0.1, [weights])
+    ours = Optimiser(0.1, [weights])
     theirs = torch.optim.SparseAdam([embedding.weight], 0.1, eps=1e-12), torch.optim.Adam([their_weights], 0.1)
     for _ in range(8):
         codes = random.integers(20, size=(6, 2))
@@ -50,7 +50,7 @@ def test_adam_follows_sparse_adam_on_tables_and_adam_on_weights():
 
 
 def test_the_penalty_counts_a_vector_each_time_it_is_used():
-    rows = Adam(0.1).gather(Table(torch.tensor([[1.0], [2.0], [9.0]])), np.array([[0, 1], [1, 1]]))
+    rows = Optimiser(0.1).gather(Table(torch.tensor([[1.0], [2.0], [9.0]])), np.array([[0, 1], [1, 1]]))
     assert rows.penalty().item() == pytest.approx((1 + 4 + 4 + 4) / 2 / 2)
 
 

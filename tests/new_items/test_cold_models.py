@@ -11,7 +11,7 @@ import evenhand as eh
 from evenhand.data.pairs import pair_matrix
 from evenhand.models.neural.cold_start import networks
 from evenhand.models.neural.cold_start.ridge import ridge
-from evenhand.models.neural.cold_start.trainer import Lesson
+from evenhand.models.neural.cold_start.trainer import TrainingSet
 from evenhand.ranking.scorers import FactorScorer
 
 SMALL = {"hidden": 32, "epochs": 4}
@@ -36,8 +36,8 @@ def early(request, market, cold, pool):
 
 
 @pytest.fixture(scope="module")
-def lesson(linear):
-    return Lesson(
+def examples(linear):
+    return TrainingSet(
         linear.data, linear.trainer_state.content.encode(linear.data), linear.trainer_state.collaborative.scorer
     )
 
@@ -119,85 +119,85 @@ def test_ridge_agrees_with_scikit_learn(density):
     np.testing.assert_allclose(ridge(content, targets, weights, 2)(content), expected, atol=0.03)
 
 
-def test_deepmusic_recovers_linear_factors_and_leaves_the_others(lesson):
-    content = csr_array(np.random.default_rng(0).normal(size=(len(lesson.warm), 6)).astype(np.float32))
-    truth = content @ np.random.default_rng(1).normal(size=(6, lesson.factors.user_factors.shape[1]))
-    factors = FactorScorer(lesson.factors.user_factors, np.where(lesson.warm[:, None], truth, 99))
-    planted = replace(lesson, content=content, factors=factors)
+def test_deepmusic_recovers_linear_factors_and_leaves_the_others(examples):
+    content = csr_array(np.random.default_rng(0).normal(size=(len(examples.warm), 6)).astype(np.float32))
+    truth = content @ np.random.default_rng(1).normal(size=(6, examples.factors.user_factors.shape[1]))
+    factors = FactorScorer(examples.factors.user_factors, np.where(examples.warm[:, None], truth, 99))
+    planted = replace(examples, content=content, factors=factors)
     scorer = planted.scorer(eh.DeepMusic(hidden=0, penalty=0).mapped(planted).mapping)
     np.testing.assert_allclose(scorer.item_factors, truth, atol=0.1)
-    np.testing.assert_array_equal(scorer.item_factors[lesson.warm], factors.item_factors[lesson.warm])
+    np.testing.assert_array_equal(scorer.item_factors[examples.warm], factors.item_factors[examples.warm])
     np.testing.assert_array_equal(scorer.user_factors, factors.user_factors)
 
 
-def test_deepmusic_learns_what_no_linear_map_can(lesson):
-    first, second = np.random.default_rng(0).integers(2, size=(2, len(lesson.warm)))
+def test_deepmusic_learns_what_no_linear_map_can(examples):
+    first, second = np.random.default_rng(0).integers(2, size=(2, len(examples.warm)))
     content = csr_array(np.column_stack([first, 1 - first, second, 1 - second]).astype(np.float32))
     truth = (first ^ second)[:, None]
-    planted = replace(lesson, content=content, factors=FactorScorer(lesson.factors.user_factors[:, :1], truth))
+    planted = replace(examples, content=content, factors=FactorScorer(examples.factors.user_factors[:, :1], truth))
     errors = [
-        np.abs(planted.scorer(method.mapped(planted).mapping).item_factors - truth)[~lesson.warm].mean()
+        np.abs(planted.scorer(method.mapped(planted).mapping).item_factors - truth)[~examples.warm].mean()
         for method in (eh.DeepMusic(**SMALL, content_dropout=0), eh.DeepMusic(hidden=0))
     ]
     assert errors[0] < 0.1 < 0.4 < errors[1]
 
 
-def stepped(kind, settings, lesson):
+def stepped(kind, settings, examples):
     """A network, its losses on all the warm items, and what its item tower was given."""
     torch.manual_seed(0)
-    network, given = kind(settings.with_settings(content_dropout=0), lesson), []
+    network, given = kind(settings.with_settings(content_dropout=0), examples), []
     network.item.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
-    return network, network.losses(lesson.warm_items), given[0]
+    return network, network.losses(examples.warm_items), given[0]
 
 
-def relabelled(lesson):
+def relabelled(examples):
     """Other labels, among the same warm items and users."""
-    users, items = lesson.data.train.nonzero()
-    train = pair_matrix(users, np.random.default_rng(0).permutation(items), lesson.data.shape)
-    return replace(lesson, data=lesson.data.with_pairs(train))
+    users, items = examples.data.train.nonzero()
+    train = pair_matrix(users, np.random.default_rng(0).permutation(items), examples.data.shape)
+    return replace(examples, data=examples.data.with_pairs(train))
 
 
-def test_dropoutnet_drops_whole_factor_vectors_and_never_reads_the_labels(lesson):
-    network, losses, given = stepped(networks.DropoutNetNetwork, METHODS["dropoutnet"], lesson)
-    factors, content = network.inputs(lesson.warm_items)
+def test_dropoutnet_drops_whole_factor_vectors_and_never_reads_the_labels(examples):
+    network, losses, given = stepped(networks.DropoutNetNetwork, METHODS["dropoutnet"], examples)
+    factors, content = network.inputs(examples.warm_items)
     theirs, their_content = given.split([factors.shape[1], content.shape[1]], dim=1)
     dropped = (theirs == 0).all(dim=1)
     assert 0.35 < dropped.float().mean() < 0.65
     assert torch.equal(theirs[~dropped], factors[~dropped])
     assert torch.equal(their_content, content)
     items, users = network.chosen.nonzero()
-    np.testing.assert_allclose(network.chosen.data, lesson.factors.pairs(users, items), atol=1e-6)
-    assert stepped(networks.DropoutNetNetwork, METHODS["dropoutnet"], relabelled(lesson))[1] == losses
+    np.testing.assert_allclose(network.chosen.data, examples.factors.pairs(users, items), atol=1e-6)
+    assert stepped(networks.DropoutNetNetwork, METHODS["dropoutnet"], relabelled(examples))[1] == losses
 
 
-def test_heater_switches_whole_rows_between_factors_and_distinct_experts_and_reads_the_labels(lesson):
-    network, losses, given = stepped(networks.HeaterNetwork, METHODS["heater"], lesson)
-    factors, content = network.inputs(lesson.warm_items)
+def test_heater_switches_whole_rows_between_factors_and_distinct_experts_and_reads_the_labels(examples):
+    network, losses, given = stepped(networks.HeaterNetwork, METHODS["heater"], examples)
+    factors, content = network.inputs(examples.warm_items)
     from_factors, from_content = ((given == side).all(dim=1) for side in (factors, network.transformed(content)))
     assert (from_factors ^ from_content).all()
     assert 0.35 < from_content.float().mean() < 0.65
     first, second, *others = network.experts(content).split(factors.shape[1], dim=1)
     assert len(others) == 3
     assert not torch.allclose(first, second)
-    assert stepped(networks.HeaterNetwork, METHODS["heater"], relabelled(lesson))[1]["loss"] != losses["loss"]
+    assert stepped(networks.HeaterNetwork, METHODS["heater"], relabelled(examples))[1]["loss"] != losses["loss"]
 
 
 @pytest.mark.parametrize(
     ("kind", "name"), [(networks.DropoutNetNetwork, "dropoutnet"), (networks.HeaterNetwork, "heater")]
 )
-def test_the_stored_mapping_is_the_network_and_ignores_a_new_items_factors(kind, name, lesson):
-    network = kind(METHODS[name].with_settings(epochs=1), lesson)
+def test_the_stored_mapping_is_the_network_and_ignores_a_new_items_factors(kind, name, examples):
+    network = kind(METHODS[name].with_settings(epochs=1), examples)
     mapping = network.learned(torch.device("cpu")).mapping
     network.eval()
-    factors, content = network.inputs(np.arange(len(lesson.warm)))
-    warm = torch.as_tensor(lesson.warm[:, None])
+    factors, content = network.inputs(np.arange(len(examples.warm)))
+    warm = torch.as_tensor(examples.warm[:, None])
     if name == "heater":
         inputs = torch.where(warm, factors, network.transformed(content))
     else:
         inputs = torch.cat([factors * warm, content], dim=1)
-    spoiled = np.where(lesson.warm[:, None], lesson.factors.item_factors, np.float32(7))
+    spoiled = np.where(examples.warm[:, None], examples.factors.item_factors, np.float32(7))
     np.testing.assert_allclose(
-        mapping.items(spoiled, lesson.content, lesson.warm), network.item(inputs).detach(), atol=1e-4
+        mapping.items(spoiled, examples.content, examples.warm), network.item(inputs).detach(), atol=1e-4
     )
 
 

@@ -161,7 +161,7 @@ def test_factors_stay_factors_and_any_form_or_unit_of_the_scores_gives_the_same_
         TableScorer(csr_array(dense(linear.scorer) + 5)),
         NoisyScorer(linear.scorer, np.zeros(users, np.float32), 0),
     ):
-        found = standardised(dense(repair.fit(replace(linear, scorer=scorer)).scorer))
+        found = standardised(dense(repair.fit(replace(linear, scorers=(scorer,))).scorer))
         assert np.abs(found - expected).mean() < 0.01
 
 

@@ -64,7 +64,7 @@ def test_lists_are_sound(method, seed, shape, scores_are, scorer, sellers, limit
     labels = {"one": ["a"] * shape[1], "each": range(shape[1]), "overlapping": (["a|b", None, "b"] * 10)[: shape[1]]}
     model = model_of(scores, seen, table=scorer == "table", sellers=labels.get(sellers))
     if scorer == "blocks":
-        model = replace(model, scorer=Scorer.of_users(model.scorer, np.arange(shape[0], dtype=np.int32)))
+        model = replace(model, scorers=(Scorer.of_users(model.scorer, np.arange(shape[0], dtype=np.int32)),))
     marked = random.random(shape) < 0.5
     marked[0, -1] = True
     given, allowed = {

@@ -11,7 +11,7 @@ from evenhand.evaluation.intervals import Estimate
 from evenhand.report import audit_page, run_page
 from evenhand.report.answers import first_screen
 from evenhand.report.gaps import Gaps
-from evenhand.report.story import Story
+from evenhand.report.subject import ReportSubject
 
 
 def audited(hit, labels):
@@ -71,9 +71,11 @@ def test_the_answers_hold_the_runs_own_figures(read, repaired):
 
 def with_changes(run, max_loss=None, **changes):
     model = run.audited_model
-    story = Story(run.base, replace(run, audited_model=replace(model, repair=replace(model.repair, max_loss=max_loss))))
-    vars(story)["changes"] = dict.fromkeys(run.changes, Estimate(0.01, -0.01, 0.03)) | changes
-    return first_screen(story)[-2:]
+    subject = ReportSubject(
+        run.base, replace(run, audited_model=replace(model, repairs=(replace(model.repair, max_loss=max_loss),)))
+    )
+    vars(subject)["changes"] = dict.fromkeys(run.changes, Estimate(0.01, -0.01, 0.03)) | changes
+    return first_screen(subject)[-2:]
 
 
 def test_changes_within_chance_are_neither_gain_nor_cost(repaired):
@@ -97,7 +99,7 @@ def test_a_setback_and_a_broken_budget_are_said(repaired):
 def test_the_cost_names_a_group_that_pays_most_of_it(repaired):
     before = audited(np.ones(200, bool), np.arange(200) // 100)
     after = audited(np.arange(200) < 150, np.arange(200) // 100)
-    cost = first_screen(Story(before, replace(repaired, base=before, repaired=after)))[-1]
+    cost = first_screen(ReportSubject(before, replace(repaired, base=before, repaired=after)))[-1]
     assert cost.figures[1:] == [("Change", "−25.0%"), ("Hit hardest: Team “1”", "−50.0%")]
 
 

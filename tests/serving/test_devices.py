@@ -10,7 +10,7 @@ import evenhand as eh
 from evenhand import registry
 from evenhand.data.pairs import no_pairs
 from evenhand.models.neural.training import runtime
-from evenhand.ranking import cuda
+from evenhand.ranking import cuda, engine
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.mlp import MlpScorer
 from evenhand.ranking.scorers import FactorScorer
@@ -35,11 +35,10 @@ def test_blocks_on_a_device_give_the_same_lists(device, extras, monkeypatch):
     request, users, items = Request.everyone(no_pairs((30, 90)), 5), np.arange(30), np.arange(0, 90, 2)
     lists, block = top_k(scorer, request), scorer.block(users, items)
     monkeypatch.setattr(cuda, "gpu", lambda: torch.device(device))
-    monkeypatch.setattr(cuda, "WORTH_A_GPU", 30 * 90)
+    monkeypatch.setattr(engine, "WORTH_A_GPU", 30 * 90)
     monkeypatch.setattr(cuda, "_UNITS_AT_ONCE", 5000)
-    assert cuda.accelerated(scorer, 90) is scorer
-    monkeypatch.setattr(MlpScorer, "block", None)
-    np.testing.assert_allclose(cuda.accelerated(scorer, 30 * 90).block(users, items), block, rtol=1e-4, atol=1e-4)
+    monkeypatch.setattr(MlpScorer, "_network_block", None)
+    np.testing.assert_allclose(scorer.on_gpu().block(users, items), block, rtol=1e-4, atol=1e-4)
     again = top_k(scorer, request)
     np.testing.assert_array_equal(again.items, lists.items)
     np.testing.assert_array_equal(again.scores, lists.scores)
@@ -47,7 +46,7 @@ def test_blocks_on_a_device_give_the_same_lists(device, extras, monkeypatch):
 
 def test_factors_never_ask_for_a_gpu(base, monkeypatch):
     monkeypatch.setattr(cuda, "gpu", None)
-    monkeypatch.setattr(cuda, "WORTH_A_GPU", 0)
+    monkeypatch.setattr(engine, "WORTH_A_GPU", 0)
     assert len(eh.Noise(strength=0.5).fit(base).recommend()) == len(base.recommend())
 
 

@@ -37,7 +37,7 @@ def graded(model, split, k=10, pool=None, lists=None):
 def test_the_budget_holds_for_longer_lists_and_smaller_pools(fair, split, request_):
     if "pool" in request_:
         request_ = request_ | {"pool": sorted(set(request_["pool"]) & set(split.train["item"]))}
-    as_fitted = replace(fair, repair=replace(fair.repair, adapts=False))
+    as_fitted = replace(fair, repairs=(replace(fair.repair, adapts=False),))
     before, after, unchanged = (graded(model, split, **request_) for model in (fair.unrepaired, fair, as_fitted))
     assert 1 - after["ndcg"] / before["ndcg"] < BUDGET < 1 - unchanged["ndcg"] / before["ndcg"]
     assert after["gini"] < before["gini"] - 0.02

@@ -101,7 +101,7 @@ def test_a_visitor_with_a_users_history_is_served_much_as_that_user(repaired, pa
     history = parts.train.filter(pl.col("user").is_in(users.implode())).with_columns(twin=pl.format("twin {}", "user"))
     visits = history.select(user="twin", item="item")
     if repaired.recipe.method == "noise":
-        with pytest.raises(eh.InputError, match="evenhand update"):
+        with pytest.raises(eh.InputError, match="`update`"):
             repaired.recommend(history=visits)
         return
     lists = repaired.recommend(history=visits).join(history.select(user="twin", real="user").unique(), "user")
@@ -119,7 +119,7 @@ def test_a_visitor_with_a_users_history_is_served_much_as_that_user(repaired, pa
 @pytest.mark.parametrize("name", ["scale", "gen"])
 def test_a_learned_repair_moves_a_visitor_as_it_moves_users_like_them(name, base):
     fair = registry.method_class(name)().fit(base)
-    estimated = fair.stages[0].for_visitors(base.scorer, base.data)
+    estimated = fair.scorers_for(base.data, base.scorer)[-1]
     everything = [np.arange(count, dtype=np.int32) for count in base.data.shape]
     before, real, estimate = (scorer.block(*everything) for scorer in (base.scorer, fair.scorer, estimated))
     assert np.corrcoef((real - before).ravel(), (estimate - before).ravel())[0, 1] > 0.5

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -34,6 +35,27 @@ REPRODUCTIONS = {
 }
 
 
+def in_command_line_terms(message: str) -> str:
+    """The library's messages name arguments as Python does: `min_rating`, `by='time'`. Here they become options."""
+    app: Any = typer.main.get_command(build())
+    commands = [*app.commands.values(), *app.commands["reproduce"].commands.values()]
+    flags: dict[str, str] = {
+        option.name: option.opts[0] for command in commands for option in command.params if "--" in option.opts[0]
+    }
+
+    def reworded(match: re.Match[str]) -> str:
+        name, value = match.groups()
+        if name in COMMANDS and name not in flags:
+            return f"`evenhand {name}`"
+        if name not in flags:
+            return match[0]
+        if value == "False":
+            return flags[name].replace("--", "--no-")
+        return flags[name] if value is None else flags[name] + " " + re.sub(r"^'([\w,.-]+)'$", r"\1", value)
+
+    return re.sub(r"`(\w+)(?:=([^`]+))?`", reworded, message)
+
+
 class _Notes(logging.Handler):
     """Each distinct note once, on standard error."""
 
@@ -44,7 +66,7 @@ class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (note := record.getMessage()) not in self._said:
             self._said.add(note)
-            print(f"Note: {note}", file=sys.stderr)
+            print(f"Note: {in_command_line_terms(note) if '`' in note else note}", file=sys.stderr)
 
 
 class _Command(TyperCommand):
@@ -101,7 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         build()(arguments, prog_name="evenhand")
     except (InputError, OSError, MemoryError) as error:
-        print(f"Error: {error or 'out of memory'}", file=sys.stderr)
+        print(f"Error: {in_command_line_terms(str(error)) or 'out of memory'}", file=sys.stderr)
         sys.exit(2)
     finally:
         logger.removeHandler(notes)

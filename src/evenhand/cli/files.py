@@ -11,6 +11,7 @@ from typing import Annotated, Any, overload
 
 from typer import Option
 
+from evenhand.cli import options
 from evenhand.errors import InputError
 from evenhand.io.sources import File
 
@@ -30,6 +31,12 @@ _FILE_OPTIONS = {
     "weight_column": "A column with what each row is worth, such as its revenue.",
     "min_rating": "A lower rating is no positive, and its item is not offered to that user again.",
     "user_to_user": "The items are the users, as in following: nobody is listed to themselves.",
+}
+_SIDE_TABLES = {
+    "users": options.Users,
+    "items": options.Items,
+    "user_group": options.UserGroup,
+    "item_group": options.ItemGroup,
 }
 _WRITTEN_IN_A_FOLDER = {"split": [f"{name}.parquet" for name in ("train", "valid", "test", "ungraded", "rejected")]}
 """`run` and `compare` check theirs in Python."""
@@ -54,7 +61,12 @@ class Files:
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Put the options for reading files in place of a command's first parameter, `files: Files`."""
+    """Put the options for reading files in place of a command's first parameter, `files: Files`.
+
+    Likewise those of the tables of users and items, in place of a second one called `tables`.
+    """
+    own = list(inspect.signature(command).parameters.values())[1:]
+    side_tables = _SIDE_TABLES if own[0].name == "tables" else {}
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
@@ -74,18 +86,16 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
         require_other_than(written, inputs)
         in_place = model is not None and model.exists() and outputs[0].exists() and model.samefile(outputs[0])
         with exclusive(outputs[0]) if in_place else nullcontext():
-            command(files, **arguments)
+            given = {name: arguments.pop(name) for name in side_tables}
+            tables = {name: files(value) if isinstance(value, Path) else value for name, value in given.items()}
+            command(files, **arguments, **{"tables": tables} if tables else {})
 
+    kinds = {name: Annotated[_TYPES.get(name, str) | None, Option(help=text)] for name, text in _FILE_OPTIONS.items()}
     added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[_TYPES.get(name, str) | None, Option(help=text)],
-        )
-        for name, text in _FILE_OPTIONS.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in (side_tables | kinds).items()
     ]
-    own = list(inspect.signature(command).parameters.values())[1:]
+    own = own[bool(side_tables) :]
     with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
     return with_options

@@ -114,17 +114,17 @@ def show_curve(record: "FittedRepair") -> None:
 def show_run(run: "Run", out: Path) -> None:
     """The main metrics, and the report's answers."""
     from evenhand.report.answers import VERDICTS, direction, first_screen, reasons_not_to_ship
-    from evenhand.report.story import Story
+    from evenhand.report.subject import ReportSubject
 
-    story = Story(run.base, run)
-    for warning in reasons_not_to_ship(story):
+    subject = ReportSubject(run.base, run)
+    for warning in reasons_not_to_ship(subject):
         print(_printable(warning), end="\n\n")
     rows = (
         (
             name,
             number(run.base[name]),
             number(run.repaired[name]),
-            number((change := story.changes[name]).value, "+"),
+            number((change := subject.changes[name]).value, "+"),
             interval(change, "+"),
             VERDICTS[direction(name, change)] if change.value else "",
         )
@@ -133,11 +133,11 @@ def show_run(run: "Run", out: Path) -> None:
     )
     show_table([f"test data, k={run.base.k}", "before", "after", "change", "95% interval of the change", ""], rows)
     print()
-    for card in first_screen(story):
+    for card in first_screen(subject):
         print(_printable(f"{card.label}: {card.headline}."))
     budget = "" if run.record.max_loss is None else f", for a budget of {run.record.max_loss:.1%}"
     budget += " of the hits' value" * (bool(budget) and run.record.metric == "hit_value")
-    before, change_of_ndcg = run.base["ndcg"], story.changes["ndcg"].value
+    before, change_of_ndcg = run.base["ndcg"], subject.changes["ndcg"].value
     cost = f" NDCG changed by {change_of_ndcg / before:+.1%}." if before and change_of_ndcg is not None else ""
     print(f"\n{' + '.join(run.model.methods)} at strength {run.record.strength:.2f}{budget}.{cost}")
     if not run.passed:

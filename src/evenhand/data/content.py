@@ -149,7 +149,7 @@ class Content:
     def fit(cls, data: Dataset, kinds: Mapping[str, Kind] | None = None, least_items: int = 1) -> Self:
         """Learn from the warm items. A term that fewer than `least_items` of them have is passed over."""
         if data.item_table is None:
-            raise InputError("This model scores new items by their content: give an items table with --items.")
+            raise InputError("This model scores new items by their content: give an items table with `items`.")
         warm = data.item_table.select(pl.col(data.content) if data.content else pl.all()).filter(data.item_counts > 0)
         chosen = {find_column(warm, name, "the content"): kind for name, kind in (kinds or {}).items()}
         fitted = {column.name: _part(column, chosen.get(column.name), least_items) for column in warm}

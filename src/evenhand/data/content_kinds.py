@@ -116,7 +116,7 @@ def _as_lists(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Array):
         return _as_lists(column.arr.to_list())
     if not isinstance(column.dtype, pl.List) or column.dtype.inner == pl.Struct:
-        raise InputError(f"The items' column {column.name!r} holds records. Unnest it, or name others with --content.")
+        raise InputError(f"The items' column {column.name!r} holds records. Unnest it, or name others with `content`.")
     return _as_lists(column.list.eval(pl.element().explode())) if column.dtype.inner.is_nested() else column
 
 

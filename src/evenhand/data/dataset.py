@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, overload
+from typing import Any, Self, Unpack, cast, overload
 
 import numpy as np
 import polars as pl
@@ -17,13 +17,22 @@ from evenhand.data.groups import Groups, as_one_name, group_columns
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, column_counts, no_pairs, pair_matrix, self_pairs, union
 from evenhand.errors import InputError
-from evenhand.io.readers.event_rule import EventRule
+from evenhand.io.readers.event_rule import EventRule, RuleOptions
 from evenhand.io.readers.logs import Log, LogSource, read_log, rejections_of
 from evenhand.io.readers.tables import find_column, read_ids, read_pairs, read_side_table
-from evenhand.io.sources import GroupColumns, Source
+from evenhand.io.sources import SideTables, Source
 from evenhand.io.storage import migration, stored
 
 _log = logging.getLogger("evenhand")
+
+
+class DataOptions(SideTables, RuleOptions, total=False):
+    """The keyword arguments of a call that takes both kinds."""
+
+
+def separated(options: DataOptions) -> tuple[SideTables, RuleOptions]:
+    tables = {name: value for name, value in options.items() if name in SideTables.__annotations__}
+    return cast(SideTables, tables), cast(RuleOptions, {name: dict(options)[name] for name in options.keys() - tables})
 
 
 @stored("dataset")
@@ -49,57 +58,47 @@ class Dataset:
         train: LogSource,
         *,
         rule: EventRule | None = None,
-        users: Source | None = None,
-        items: Source | None = None,
-        user_group: GroupColumns = None,
-        item_group: GroupColumns = None,
         content: Sequence[str] | None = None,
         more_users: Sequence[pl.Series] = (),
         more_items: Sequence[pl.Series] = (),
+        **tables: Unpack[SideTables],
     ) -> Self:
         """Map the ids of the training data, the side tables and `more_*`, whether or not those overlap."""
         log = read_log(train, rule, "the training data")
         rows, rejected = log.positives, rejections_of(log.rejected)
-        user_table = None if users is None else read_side_table(users, "user")
-        item_table = None if items is None else read_side_table(items, "item")
+        tables = with_tables_read(tables)
+        user_table, item_table = (cast(pl.DataFrame | None, tables.get(side)) for side in ("users", "items"))
         user_ids = Ids.of_tables(rows["user"], *more_users, *id_column(user_table), *id_column(rejected))
         item_ids = Ids.of_tables(rows["item"], *more_items, *id_column(item_table))
         codes = user_ids.codes(rows["user"]), item_ids.codes(rows["item"])
         events = Events.of_rows(*codes, rows, (len(user_ids), len(item_ids)), repeats=log.rule.repeats)
         data = cls(user_ids, item_ids, events, rejected=rejected, rule=log.rule)
-        data = data._with_tables(user_table, item_table, user_group, item_group)
+        data = data._with_tables(tables)
         data._require_labels(more_users, more_items)
         if not content:
             return data
         if data.item_table is None:
-            raise InputError("--content names columns of the items table: give --items.")
+            raise InputError("`content` names columns of the items table: give `items`.")
         names = [content] if isinstance(content, str) else content
         return replace(data, content=tuple(find_column(data.item_table, name, "the items table") for name in names))
 
-    def described(
-        self,
-        *,
-        users: Source | None = None,
-        items: Source | None = None,
-        user_group: GroupColumns = None,
-        item_group: GroupColumns = None,
-    ) -> Self:
+    def described(self, **tables: Unpack[SideTables]) -> Self:
         """The same data with more side rows or columns, or other groups. What is not given stays."""
-        if users is None and items is None and user_group is None and item_group is None:
+        if unknown := tables.keys() - SideTables.__annotations__.keys():
+            raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}.")
+        if all(given is None for given in tables.values()):
             return self
-        data = self._with_tables(users, items, user_group, item_group)
+        data = self._with_tables(tables)
         data._require_labels()
         return data
 
-    def _with_tables(
-        self, users: Source | None, items: Source | None, user_group: GroupColumns, item_group: GroupColumns
-    ) -> Self:
+    def _with_tables(self, tables: SideTables) -> Self:
         return replace(
             self,
-            user_table=_with_table(self.user_table, users, self.users, "user"),
-            item_table=_with_table(self.item_table, items, self.items, "item"),
-            user_group=as_one_name(user_group) or self.user_group,
-            item_group=as_one_name(item_group) or self.item_group,
+            user_table=_with_table(self.user_table, tables.get("users"), self.users, "user"),
+            item_table=_with_table(self.item_table, tables.get("items"), self.items, "item"),
+            user_group=as_one_name(tables.get("user_group")) or self.user_group,
+            item_group=as_one_name(tables.get("item_group")) or self.item_group,
         )
 
     def _require_labels(self, more_users: Sequence[pl.Series] = (), more_items: Sequence[pl.Series] = ()) -> None:
@@ -214,7 +213,7 @@ class Dataset:
         if (codes < 0).any():
             raise InputError(
                 f"The model does not know {(codes < 0).sum():,} of the pool's {len(ids):,} items, such as "
-                f"{ids[int(codes.argmin())]!r}. Give them to it first, with `evenhand update --items`."
+                f"{ids[int(codes.argmin())]!r}. Give them to it first, with `update` and its `items`."
             )
         return np.unique(codes)
 
@@ -233,6 +232,17 @@ def each(sources: Any) -> Any:
     if sources is None:
         return []
     return list(sources) if isinstance(sources, list | tuple) else [sources]
+
+
+def with_tables_read(tables: SideTables) -> SideTables:
+    """With clean frames in place of their sources, and each side's group columns as one name."""
+    users, items = tables.get("users"), tables.get("items")
+    return SideTables(
+        users=None if users is None else read_side_table(users, "user"),
+        items=None if items is None else read_side_table(items, "item"),
+        user_group=as_one_name(tables.get("user_group")),
+        item_group=as_one_name(tables.get("item_group")),
+    )
 
 
 def _with_table(known: pl.DataFrame | None, source: Source | None, ids: Ids, side: str) -> pl.DataFrame | None:

@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Mask, kernel
+from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.ids import Ids
+from evenhand.kernels.decorators import kernel
 from evenhand.kernels.threads import spans
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, scrambled
+from evenhand.arrays import Array, Codes
 from evenhand.data.pairs import pair_keys, row_codes, values_at
+from evenhand.kernels.hashing import scrambled
 from evenhand.kernels.threads import in_parallel, spans
 
 _DRAWS_AT_ONCE = 1 << 17

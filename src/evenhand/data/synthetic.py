@@ -62,7 +62,22 @@ class Marketplace:
 def marketplace(
     users: int = 5_000, items: int = 2_000, interactions: int = 150_000, *, new_share: float = 0.05, seed: int = 0
 ) -> Marketplace:
-    """`interactions` choices are drawn and repeats dropped, so there are somewhat fewer rows than that."""
+    """Make a synthetic marketplace, with a long tail, heavy and light users, sellers, content and new items.
+
+    Args:
+        users: How many users.
+        items: How many items.
+        interactions: How many choices to draw. Repeats are dropped, so there are somewhat fewer rows.
+        new_share: The share of the items that have no interactions yet.
+        seed: Of every random choice.
+
+    Returns:
+        Its tables `interactions`, `users` and `items`.
+
+    Example:
+        >>> len(eh.marketplace(50, 40, 900).items)
+        40
+    """
     if min(users, items, interactions) < 1 or not 0 <= new_share < 1:
         raise InputError("A marketplace needs users, items and interactions, and a new_share under 1.")
     check_limit("rows", interactions)

@@ -8,7 +8,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from evenhand.data.dataset import Dataset, each
+from evenhand.data.dataset import DataOptions, Dataset, each, separated
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, pair_sums, union
 from evenhand.errors import InputError
@@ -19,7 +19,7 @@ from evenhand.evaluation.result import Audit
 from evenhand.io.readers.event_rule import EventRule, RuleOptions
 from evenhand.io.readers.logs import Log, LogSource, read_more
 from evenhand.io.readers.tables import read_ids, read_lists, read_pairs
-from evenhand.io.sources import GroupColumns, Source, table_name, table_names
+from evenhand.io.sources import Source, table_name, table_names
 
 _BEYOND_CHANCE = 100
 """So many test pairs are not all repeats by accident."""
@@ -35,24 +35,39 @@ def audit(
     pool: Source | None = None,
     candidates: Source | None = None,
     mdg_depth: int | None = None,
-    users: Source | None = None,
-    items: Source | None = None,
-    user_group: GroupColumns = None,
-    item_group: GroupColumns = None,
     require: str | Sequence[str] = (),
     mdg_shares: Sequence[float] = (),
     intervals: bool = True,
     references: bool = True,
-    **rule: Unpack[RuleOptions],
+    **options: Unpack[DataOptions],
 ) -> Audit:
-    """Measure the accuracy and fairness of `lists` (`user, item` and `rank` or `score`), with 95% intervals.
+    """Measure the accuracy and fairness of lists from any system, with 95% intervals.
 
-    `exclude`, `pool` and `candidates` say what the lists were allowed to hold. The groups are columns of the `users`
-    and `items` tables, or else the top 5% by training count and the rest. `mdg_shares` adds MDG ends beyond the
-    standard three. `intervals=False` and `references=False` (the Optimal and Random rankers) leave those out.
-    `train` may be several tables. `rule` says what counts as a positive in them and in `test`, and `repeats`; see
-    `EventRule`. With a weight column the audit also gives `hit_value`.
+    Args:
+        lists: A table of `user, item`, and `rank` or `score`.
+        train: What the system was trained on: one table or several.
+        test: The held-out interactions. With a weight column, the audit also gives `hit_value`.
+        k: The length at which lists are cut.
+        exclude: More pairs that the lists had to leave out.
+        pool: The only items that they could hold.
+        candidates: The only pairs that they could hold.
+        mdg_depth: How deep MDG looks; by default `k`.
+        require: Bounds such as `gini<=0.8`; see `Audit.passed`.
+        mdg_shares: More shares of the items to give MDG of, beyond the standard three.
+        intervals: Whether to work out intervals.
+        references: Whether to grade the Optimal and the Random ranker too.
+        **options: The tables `users` and `items` with their columns `user_group` and `item_group` (see `SideTables`),
+            and what counts as a positive (see `EventRule`).
+
+    Returns:
+        The `Audit`.
+
+    Example:
+        >>> lists = model.recommend(exclude=split.valid)
+        >>> 0 < eh.audit(lists, train=split.train, exclude=split.valid, test=split.test)["gini"] < 1
+        True
     """
+    tables, rule = separated(options)
     requirements = check_options(require, mdg_shares)
     history, tested = _read_events(train, test, rule)
     listed = read_lists(lists, real_items=[history.positives["item"], tested["item"]])
@@ -63,12 +78,9 @@ def audit(
     others = [tested, *excluded, listed]
     data = Dataset.read(
         history,
-        users=users,
-        items=items,
-        user_group=user_group,
-        item_group=item_group,
         more_users=[table["user"] for table in others],
         more_items=[*(table["item"] for table in others), *pooled],
+        **tables,
     )
     values = tested["value"].to_numpy() if "value" in tested.columns else None
     evaluator = Evaluator.of(
@@ -84,7 +96,9 @@ def audit(
     matrix = list_matrix(listed, data.users, data.items, evaluator.request.k)
     result = evaluator.audit(matrix, intervals=intervals, references=references, mdg_shares=mdg_shares)
     _require_matching_ids(result, evaluator, listed, tested, pooled)
-    inputs = table_names(lists=lists, test=test, pool=pool, candidates=candidates, users=users, items=items)
+    inputs = table_names(
+        lists=lists, test=test, pool=pool, candidates=candidates, users=tables.get("users"), items=tables.get("items")
+    )
     named = {role: ", ".join(map(table_name, each(given))) for role, given in (("train", train), ("exclude", exclude))}
     named |= {"user_group": data.user_group or "", "item_group": data.item_group or ""}
     inputs |= {role: name for role, name in named.items() if name}
@@ -111,7 +125,7 @@ def _read_events(
         and all("rating" not in rows.columns for rows in (history.positives, tested))
         and "counted_as" not in tested.columns
     ):
-        raise InputError("--min-rating needs a rating column. Name it with --rating-column.")
+        raise InputError("`min_rating` needs a rating column. Name it with `rating_column`.")
     return replace(history, positives=history.positives.select("user", "item")), tested
 
 
@@ -130,7 +144,7 @@ def _require_matching_ids(
     if _BEYOND_CHANCE <= counts["test_pairs"] == counts["seen_test_pairs"] and not result["hit_rate"]:
         raise InputError(
             "Every test pair is also in the training or excluded data, so no list could hit one. "
-            "Give --test the pairs that were held out, or --repeats if items are bought again."
+            "Give `test` the pairs that were held out, or `repeats` if items are bought again."
         )
     if pooled and not counts["test_pairs"]:
         Ids.of(pooled[0]).require_overlap(tested["item"], "the test data", "the pool")
@@ -160,5 +174,5 @@ def _remarks(result: Audit, evaluator: Evaluator, longest: int) -> list[str]:
                 f"{len(without):,} {side}s, such as {side} {one!r}, have no {groups.column!r} and are in no group."
             )
     if result["new_share"] == 1 and evaluator.request.pool is None:
-        remarks.append("No listed item is in the training data. If they are new items, give them as --pool.")
+        remarks.append("No listed item is in the training data. If they are new items, give them as `pool`.")
     return remarks

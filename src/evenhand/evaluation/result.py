@@ -33,6 +33,20 @@ class GroupResult:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit(Reportable):
+    """What `audit` measured. `result["ndcg"]` is one value, and `metrics` has each with its interval.
+
+    Attributes:
+        metrics: An `Estimate` for each metric.
+        user_groups, item_groups: The sizes and rates of each group.
+        counts: Of users, items, pairs and slots.
+        notes: What was odd about the inputs.
+        passed: Whether every requirement holds.
+
+    Example:
+        >>> result.metrics["gini"].low <= result["gini"] <= result.metrics["gini"].high
+        True
+    """
+
     _page = "evenhand.report:audit_page"
 
     k: int
@@ -67,11 +81,33 @@ class Audit(Reportable):
         return all(verdict.passed for verdict in self.requirements)
 
     def require(self, *requirements: str) -> Self:
-        """A copy that also holds a verdict on each, such as `gini<=0.8` or `gini.high<=0.8`."""
+        """Check bounds on the metrics.
+
+        Args:
+            *requirements: Such as `gini<=0.8` for the value, or `gini.high<=0.8` for an end of its interval.
+
+        Returns:
+            A copy that also holds a verdict on each.
+
+        Example:
+            >>> result.require("gini<=0.01").passed
+            False
+        """
         return replace(self, requirements=[*self.requirements, *(judge(text, self.metrics) for text in requirements)])
 
     def difference(self, before: "Audit") -> dict[str, Estimate]:
-        """Each metric here less that of `before`. The intervals are paired: both leave out the same users."""
+        """Compare with another audit on the same data. The intervals are paired: both leave out the same users.
+
+        Args:
+            before: The other audit.
+
+        Returns:
+            Each metric here, less that of `before`.
+
+        Example:
+            >>> result.difference(result)["ndcg"].value
+            0.0
+        """
         if not np.array_equal(self._footing, before._footing):
             raise InputError(
                 "Two audits can be compared only when they have the same k, MDG depth, training data and test data."
@@ -94,7 +130,19 @@ class Audit(Reportable):
         }
 
     def loss(self, before: "Audit", metric: str = "ndcg") -> Estimate:
-        """The share of `before`'s value that is lost here, with the paired interval of `difference`."""
+        """Measure what is lost against another audit on the same data.
+
+        Args:
+            before: The other audit.
+            metric: What to compare.
+
+        Returns:
+            The share of `before`'s value that is lost here, with the paired interval of `difference`.
+
+        Example:
+            >>> result.loss(result).value
+            0.0
+        """
         whole, change = before[metric], self.difference(before)[metric]
         if not whole:
             return Estimate(None, reason="There was no hit to lose.")
@@ -112,13 +160,32 @@ class Audit(Reportable):
         ]
 
     def to_frame(self) -> pl.DataFrame:
-        """`metric, value, low, high`."""
+        """Give the metrics as a table.
+
+        Returns:
+            A row for each.
+
+        Example:
+            >>> result.to_frame().columns
+            ['metric', 'value', 'low', 'high']
+        """
         rows = [(name, found.value, found.low, found.high) for name, found in self.metrics.items()]
         schema = {"metric": pl.String, **dict.fromkeys(("value", "low", "high"), pl.Float64)}
         return pl.DataFrame(rows, schema, orient="row")
 
     def group_frame(self, side: Side) -> pl.DataFrame:
-        """A row for each `user` or `item` group: its name, sizes and rates, each rate with its `_low` and `_high`."""
+        """Give the groups as a table.
+
+        Args:
+            side: `user` or `item`.
+
+        Returns:
+            A row for each group: its name, sizes and rates, each rate with its `_low` and `_high`.
+
+        Example:
+            >>> result.group_frame("item")["group"].to_list()
+            ['head', 'tail']
+        """
         if side not in get_args(Side):
             raise InputError(f"The groups are those of 'user' or 'item', not {side!r}.")
         rows = [
@@ -133,6 +200,15 @@ class Audit(Reportable):
         return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
 
     def to_dict(self) -> dict[str, Any]:
+        """Give what `to_json` writes.
+
+        Returns:
+            Plain values, lists and dicts.
+
+        Example:
+            >>> result.to_dict()["k"]
+            10
+        """
         return {
             "k": self.k,
             "mdg_depth": self.mdg_depth,
@@ -146,6 +222,14 @@ class Audit(Reportable):
         }
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
+        """Write the audit as JSON.
+
+        Args:
+            path: The file.
+
+        Example:
+            >>> result.to_json("audit.json")
+        """
         write_json(self.to_dict(), path)
 
 

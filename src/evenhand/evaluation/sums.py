@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 from scipy.sparse import coo_array, csr_array, vstack
 
-from evenhand.arrays import Array, Codes, Doubles, Mask, scrambled
+from evenhand.arrays import Array, Codes, Doubles, Mask
 from evenhand.data.groups import Groups, most_popular, popularity_bands
 from evenhand.data.pairs import row_codes, values_at
+from evenhand.kernels.hashing import scrambled
 from evenhand.kernels.threads import in_parallel, spans
 from evenhand.limits import check_memory
 

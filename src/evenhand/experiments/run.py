@@ -11,6 +11,7 @@ from typing import Any, Unpack
 import polars as pl
 
 from evenhand import registry
+from evenhand.data.dataset import DataOptions, separated
 from evenhand.data.splitting.parts import EXTRAS, PARTS, Split
 from evenhand.data.splitting.splits import By
 from evenhand.evaluation.intervals import Estimate
@@ -19,9 +20,8 @@ from evenhand.evaluation.result import Audit, write_json
 from evenhand.experiments.gates import LOSSES, gated, losses
 from evenhand.experiments.setup import EvaluationSetup, is_split, require_split
 from evenhand.io.output.atomic import atomic_folder, check_folder, require_other_than, write_table
-from evenhand.io.readers.event_rule import RuleOptions
 from evenhand.io.readers.logs import LogSource
-from evenhand.io.sources import GroupColumns, Source, table_name, table_names
+from evenhand.io.sources import table_name, table_names
 from evenhand.models.factorization.als import ALS
 from evenhand.models.neural.deepmusic.method import DeepMusic
 from evenhand.models.trainer import Trainer
@@ -42,6 +42,19 @@ OUTPUTS = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run(Reportable):
+    """What `run` gives: the audits before and after the repair, and the model to ship.
+
+    Attributes:
+        base, repaired: The audits on test data.
+        changes, losses: What the repair changed, with paired intervals.
+        passed: Whether the model may ship.
+        lists, model: The lists that were graded, and the model that is fitted on the whole log.
+
+    Example:
+        >>> eh.run(split, model="popular", strength=0.3).model.methods
+        ['popular', 'balance']
+    """
+
     _page = "evenhand.report:run_page"
 
     base: Audit
@@ -53,7 +66,7 @@ class Run(Reportable):
     """The repaired model behind `lists`, which saw nothing of the test part."""
     model: Model
     """The one to ship: where the run trained it, fitted again on all the interactions."""
-    protocol: EvaluationSetup
+    setup: EvaluationSetup
     settings: dict[str, Any]
     """What it takes to repeat the run."""
 
@@ -92,6 +105,7 @@ class Run(Reportable):
         return self.repaired.passed and not self.broken
 
     def to_dict(self) -> dict[str, Any]:
+        """What `audit.json` holds."""
         return {
             "base": self.base.to_dict(),
             "repaired": self.repaired.to_dict(),
@@ -104,21 +118,26 @@ class Run(Reportable):
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the report, the audits, the lists, the model and the split: all of them or none."""
+        """Write the report, the audits, the lists, the model and the split: all of them or none.
+
+        Args:
+            folder: Where to write them.
+
+        Example:
+            >>> eh.run(split, model="popular", strength=0.3).save("out")
+        """
         check_folder(folder, OUTPUTS)
         with atomic_folder(folder) as staged:
             self.to_html(staged / "report.html")
             write_json(self.to_dict(), staged / "audit.json")
             write_table(self.lists, staged / "lists.parquet")
             self.model.save(staged / "model")
-            self.protocol.split.save(staged / "split", replacing=Path(folder, "split"))
+            self.setup.split.save(staged / "split", replacing=Path(folder, "split"))
 
 
 def run(
     interactions: LogSource | Split,
     *,
-    users: Source | None = None,
-    items: Source | None = None,
     by: By | None = None,
     test_from: str | date | None = None,
     model: str | os.PathLike[str] | Trainer | Model | None = None,
@@ -128,21 +147,17 @@ def run(
     budget_on: BudgetMetric | None = None,
     k: int = 10,
     mdg_depth: int | None = None,
-    user_group: GroupColumns = None,
-    item_group: GroupColumns = None,
     content: Sequence[str] | None = None,
     require: str | Sequence[str] = (),
     seed: int = 0,
     title: str | None = None,
     out: str | os.PathLike[str] | None = None,
-    **rule: Unpack[RuleOptions],
+    **options: Unpack[DataOptions],
 ) -> Run:
     """Do the whole job: split, train, repair within a budget, audit before and after, and refit on the whole log.
 
     Args:
         interactions: A log, or a `Split` or its folder.
-        users: A table of users, with the column `user_group`.
-        items: A table of items, with the columns `item_group` and `content`.
         by: How to split the log; see `split`. By default by time, where it has times.
         test_from: The date from which on rows are test data.
         model: A method's name, a method with its settings or, with a split, a fitted model or its file. The default is
@@ -153,73 +168,78 @@ def run(
         budget_on: `ndcg`, or `value` to hold the budget on the value of the hits, by `weight_column`.
         k: The length of a list.
         mdg_depth: How deep MDG looks; by default `k`.
-        user_group: The column of `users` that holds their groups.
-        item_group: The same of `items`.
         content: The columns of `items` that content models read.
         require: Bounds such as `gini<=0.8`, `loss<=2%` or `light_loss.high<=5%`; see `Run.passed`. Those on exposure
             must also hold for the model that ships.
         seed: Of every random choice.
         title: The data's name in the report.
         out: A folder to save the result in.
-        **rule: What counts as a positive, and `repeats`; see `EventRule`.
+        **options: The tables `users` and `items` with their columns `user_group` and `item_group` (see `SideTables`),
+            and what counts as a positive (see `EventRule`).
+
+    Returns:
+        The `Run`, with both audits and the model to ship.
+
+    Example:
+        >>> done = eh.run(split, model="als", strength=0.3)
+        >>> done.changes["gini"].value < 0
+        True
     """
+    tables, rule = separated(options)
     if out is not None:
         check_folder(out, OUTPUTS)
-        require_other_than((Path(out, name) for name in OUTPUTS), (interactions, users, items, model))
+        require_other_than(
+            (Path(out, name) for name in OUTPUTS), (interactions, tables.get("users"), tables.get("items"), model)
+        )
     require = checked(require, more=LOSSES)
     method, start = _repair(repair, max_loss, strength, seed), None if model is None else named_model(model, seed)
     method = method if budget_on is None else method.with_settings(budget_on=budget_on)
     require_split(interactions, start)
-    protocol = EvaluationSetup.read(
+    setup = EvaluationSetup.read(
         interactions,
         by=by,
         test_from=test_from,
         rule=rule,
         seed=seed,
-        users=users,
-        items=items,
-        user_group=user_group,
-        item_group=item_group,
         content=content,
         k=k,
         mdg_depth=mdg_depth,
+        tables=tables,
     )
-    method.require_values("value" in protocol.split.test.columns)
+    method.require_values("value" in setup.split.test.columns)
     if isinstance(start, Model):
-        protocol = replace(protocol, refits=False)
-        models = [protocol.adopt(start)]
-        protocol = protocol.grouped_like(models[0])
+        setup = replace(setup, refits=False)
+        models = [setup.adopt(start)]
+        setup = setup.grouped_like(models[0])
     else:
-        models = protocol.trained(start or default_model(protocol, seed))
-    base = protocol.graded_base(models)
-    repaired = protocol.repaired(method, models, base)
+        models = setup.trained(start or default_model(setup, seed))
+    base = setup.graded_base(models)
+    repaired = setup.repaired(method, models, base)
     del models
     assert repaired.repair is not None
-    base_lists, lists = protocol.lists(base), protocol.lists(repaired)
+    base_lists, lists = setup.lists(base), setup.lists(repaired)
     settings = {
         "data": title or table_name(interactions),
-        **table_names(users=users, items=items),
+        **table_names(users=tables.get("users"), items=tables.get("items")),
         "content": None if content is None else list(base.data.content or ()),
-        **protocol.described(given=is_split(interactions)),
+        **setup.described(given=is_split(interactions)),
         "seed": seed,
-        "user_group": protocol.user_group,
-        "item_group": protocol.item_group,
         "model": vars(base.recipe),
         "repair": vars(repaired.recipe),
         "max_loss": repaired.repair.max_loss,
         "strength": repaired.repair.strength,
     }
-    shipped = _refitted(repaired, protocol) if protocol.refits else repaired
-    before, after = gated(protocol.audit(base_lists), protocol.audit(lists), require, repaired, shipped)
-    result = Run(before, after, base_lists, lists, repaired, shipped, protocol, settings)
+    shipped = _refitted(repaired, setup) if setup.refits else repaired
+    before, after = gated(setup.audit(base_lists), setup.audit(lists), require, repaired, shipped)
+    result = Run(before, after, base_lists, lists, repaired, shipped, setup, settings)
     if out is not None:
         result.save(out)
     return result
 
 
-def default_model(protocol: EvaluationSetup, seed: int) -> Trainer:
+def default_model(setup: EvaluationSetup, seed: int) -> Trainer:
     """For new items, a regression from content to ALS factors: accurate, a dot product, and in no need of PyTorch."""
-    return ALS(seed=seed) if protocol.pool is None else DeepMusic(hidden=0, seed=seed)
+    return ALS(seed=seed) if setup.pool is None else DeepMusic(hidden=0, seed=seed)
 
 
 def named_model(model: str | os.PathLike[str] | Trainer | Model, seed: int) -> Trainer | Model:
@@ -239,9 +259,9 @@ def _repair(repair: str | Repair, max_loss: float | None, strength: float | None
     )
 
 
-def _refitted(repaired: Model, protocol: EvaluationSetup) -> Model:
+def _refitted(repaired: Model, setup: EvaluationSetup) -> Model:
     record = repaired.repair
     assert record is not None
-    base = repaired.trainer.build().learn(protocol.dataset(protocol.split.log), None)
+    base = repaired.trainer.build().learn(setup.dataset(setup.split.log), None)
     method: Repair = repaired.recipe.build()
-    return method.apply(protocol.shipping_context(base), record.strength, record.search)
+    return method.apply(setup.shipping_context(base), record.strength, record.search)

@@ -1,7 +1,7 @@
 """One split, ready for any model and repair: train on one part, choose on the second, grade on the third."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import Any, Self
@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from evenhand.arrays import Codes
-from evenhand.data.dataset import Dataset
-from evenhand.data.groups import as_one_name
+from evenhand.data.dataset import Dataset, with_tables_read
 from evenhand.data.ids import Ids
 from evenhand.data.splitting.held_out import HeldOut
 from evenhand.data.splitting.parts import PARTS, Split, split_folder
@@ -22,8 +21,8 @@ from evenhand.evaluation.audit import audit
 from evenhand.evaluation.result import Audit
 from evenhand.io.readers.event_rule import RuleOptions
 from evenhand.io.readers.logs import Log, LogSource
-from evenhand.io.readers.tables import columns_meant, read_side_table
-from evenhand.io.sources import GroupColumns, Source
+from evenhand.io.readers.tables import columns_meant
+from evenhand.io.sources import SideTables
 from evenhand.models.trainer import Trainer
 from evenhand.progress import notes_held_back
 from evenhand.ranking.engine import check_k
@@ -37,10 +36,8 @@ class EvaluationSetup:
     """By time, choices are made on several windows, and the graded model learns from all before the test period."""
 
     split: Split
-    users: pl.DataFrame | None = None
-    items: pl.DataFrame | None = None
-    user_group: str | None = None
-    item_group: str | None = None
+    tables: SideTables = field(default_factory=SideTables)
+    """Already read."""
     content: Sequence[str] | None = None
     k: int = 10
     mdg_depth: int = 10
@@ -56,10 +53,7 @@ class EvaluationSetup:
         test_from: str | date | None = None,
         rule: RuleOptions | None = None,
         seed: int = 0,
-        users: Source | None = None,
-        items: Source | None = None,
-        user_group: GroupColumns = None,
-        item_group: GroupColumns = None,
+        tables: SideTables | None = None,
         content: Sequence[str] | None = None,
         k: int = 10,
         mdg_depth: int | None = None,
@@ -72,16 +66,12 @@ class EvaluationSetup:
             assert not isinstance(interactions, Split)
             parts = split(interactions, by, test_from=test_from, seed=seed, **rule or {})
         elif test_from is not None:
-            raise InputError("--test-from applies when a log is split. Give it to `evenhand split`.")
+            raise InputError("`test_from` applies when a log is split. Give it to `split`.")
         else:
             parts = Split.of(interactions, **rule or {})
         if parts.test.is_empty():
             raise InputError("The split has no test rows, so there is nothing to audit.")
-        user_table = None if users is None else read_side_table(users, "user")
-        item_table = None if items is None else read_side_table(items, "item")
-        return cls(
-            parts, user_table, item_table, as_one_name(user_group), as_one_name(item_group), content, k, mdg_depth
-        )
+        return cls(parts, with_tables_read(tables or {}), content, k, mdg_depth)
 
     @cached_property
     def pool(self) -> pl.DataFrame | None:
@@ -125,6 +115,7 @@ class EvaluationSetup:
                 if parts.is_by_time and len(rows)
             },
             **vars(parts.rule),
+            **{name: self.tables.get(name) for name in ("user_group", "item_group")},
         }
 
     def dataset(self, log: Log | None = None) -> Dataset:
@@ -132,12 +123,9 @@ class EvaluationSetup:
         pool = self.pool
         return Dataset.read(
             log or self.windows[-1].history,
-            users=self.users,
-            items=self.items,
-            user_group=self.user_group,
-            item_group=self.item_group,
             content=self.content,
             more_items=[] if pool is None else [self.split.valid["item"], pool["item"]],
+            **self.tables,
         )
 
     def trained(self, trainer: Trainer) -> list[Model]:
@@ -184,16 +172,17 @@ class EvaluationSetup:
             raise InputError(
                 f"The model was trained on {leaked.nnz:,} of the test pairs. Give the split it was trained on."
             )
-        tables = {"users": self.users, "items": self.items}
-        data = model.data.described(**tables, user_group=self.user_group, item_group=self.item_group)
+        data = model.data.described(**self.tables)
         return replace(model, data=data.anonymous().following(self.windows[-1].history))
 
     def grouped_like(self, model: Model) -> Self:
         """With the groups of an adopted model, which may have brought its own, so that audit and repair agree."""
         data = model.data
-        users = _with_group(self.users, data.user_table, data.users.labels.alias("user"), data.user_group)
-        items = _with_group(self.items, data.item_table, data.items.labels.alias("item"), data.item_group)
-        return replace(self, users=users, items=items, user_group=data.user_group, item_group=data.item_group)
+        users = _with_group(self.tables.get("users"), data.user_table, data.users.labels.alias("user"), data.user_group)
+        items = _with_group(self.tables.get("items"), data.item_table, data.items.labels.alias("item"), data.item_group)
+        return replace(
+            self, tables=SideTables(users=users, items=items, user_group=data.user_group, item_group=data.item_group)
+        )
 
     def context(self, model: Model) -> RepairContext:
         pool = self.pool
@@ -221,11 +210,8 @@ class EvaluationSetup:
             pool=self.pool,
             k=self.k,
             mdg_depth=self.mdg_depth,
-            users=self.users,
-            items=self.items,
-            user_group=self.user_group,
-            item_group=self.item_group,
             references=references,
+            **self.tables,
         )
 
     @property
@@ -236,9 +222,7 @@ class EvaluationSetup:
         return [self.split.valid] if self.refits else [self.split.train, self.split.valid]
 
 
-def _with_group(
-    given: pl.DataFrame | None, stored: pl.DataFrame | None, ids: pl.Series, group: str | None
-) -> pl.DataFrame | None:
+def _with_group(given: Any, stored: pl.DataFrame | None, ids: pl.Series, group: str | None) -> Any:
     """The given table where it has the group's column, else the model's own, which holds the given columns too."""
     if group is None or stored is None or (given is not None and columns_meant(given, group)):
         return given

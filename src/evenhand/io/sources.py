@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypedDict, Union
 
 if TYPE_CHECKING:
     import polars as pl
@@ -12,20 +12,34 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class File:
-    """A local file with the options for reading it.
+    """A local file with the options for reading it. It serves wherever a table is taken.
 
     An option that does not apply to the file is passed over, so one set of options can serve every file of a job.
+
+    Args:
+        path: A file, or a folder of files.
+        encoding: Of a text file, such as `latin-1`. The default is UTF-8.
+        separator: Of a text file.
+        sheet: The name of a workbook's sheet.
+        date_format: Of timestamps written as text, such as `%d/%m/%Y`.
+        user_column, item_column, rating_column, timestamp_column, rank_column, score_column: The name of that column,
+            where it is not a usual one; or `none`, to do without it.
+        label_column, event_column, weight_column, events, min_rating, user_to_user: As in `EventRule`.
+        columns: Names for the columns of a file without a header: a sequence, or one text with commas. Several such
+            texts serve files of several widths.
+
+    Example:
+        >>> split.train.rename({"item": "StockCode"}).write_csv("log.csv")
+        >>> eh.Popular().fit(eh.File("log.csv", item_column="StockCode")).methods
+        ['popular']
     """
 
     path: str | os.PathLike[str]
     _: KW_ONLY
     encoding: str | None = None
-    """Of a text file, such as `latin-1`. The default is UTF-8."""
     separator: str | None = None
     sheet: str | None = None
-    """The name of a workbook's sheet."""
     date_format: str | None = None
-    """Of timestamps written as text, such as `%d/%m/%Y`."""
     user_column: str | None = None
     item_column: str | None = None
     rating_column: str | None = None
@@ -36,12 +50,9 @@ class File:
     event_column: str | None = None
     weight_column: str | None = None
     events: Mapping[str, float] | str | None = None
-    """The weight of each kind of event, such as `view=1,cart=3,purchase=5`."""
     min_rating: float | None = None
     user_to_user: bool | None = None
     columns: Sequence[str] | str | None = None
-    """Names for the columns of a file without a header: a sequence, or one text with commas. Several such texts
-    serve files of several widths."""
 
     @property
     def column_names(self) -> list[list[str]]:
@@ -61,6 +72,19 @@ Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyF
 GroupColumns: TypeAlias = str | Sequence[str] | None
 """A column of a table of users or items. Several give the groups of each, and their intersections."""
 Side: TypeAlias = Literal["user", "item"]
+
+
+class SideTables(TypedDict, total=False):
+    """The keyword arguments that describe users and items.
+
+    `users` and `items` are tables with an id column. `user_group` and `item_group` name the column of each that holds
+    their groups, or several, for intersections. Without one, the groups are the top 5% by training count and the rest.
+    """
+
+    users: Source | None
+    items: Source | None
+    user_group: GroupColumns
+    item_group: GroupColumns
 
 
 def as_file(source: object) -> File | None:

@@ -123,7 +123,7 @@ class Table:
     def _how_to_name(self, role: str) -> str:
         if not hasattr(self.wanted.options, f"{role}_column"):
             return f"Name one column {role!r}."
-        headerless = "" if self.typed else ", or all columns with --columns if the file has no header"
+        headerless = "" if self.typed else ", or all columns with `columns` if the file has no header"
         return f"Name it with --{role}-column{headerless}."
 
 

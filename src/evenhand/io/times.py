@@ -14,7 +14,7 @@ from evenhand.io.table import Table
 TIME = pl.Datetime("us")
 
 _SHEET_EPOCH = 25_569  # 1970-01-01
-_ADVICE = "Give its form with --date-format, such as '%d/%m/%Y %H:%M', or do without it: --timestamp-column none."
+_ADVICE = "Give its form with `date_format`, such as '%d/%m/%Y %H:%M', or do without it: `timestamp_column='none'`."
 _ISO = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d")
 _NUMBER = r"^-?(\d+|\d{1,3}([,. ]\d{3})+)([.,]\d+)?([eE]\+?\d+)?$"
 _PARTS = (
@@ -34,7 +34,7 @@ def timestamps(values: pl.Series, table: Table) -> pl.Series:
     if values.dtype.is_numeric():
         return _from_numbers(values, table)
     if values.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        raise InputError(f"{table.place(values)}: it holds {values.dtype}, not dates. Name another --timestamp-column.")
+        raise InputError(f"{table.place(values)}: it holds {values.dtype}, not dates. Name another `timestamp_column`.")
     text = values.cast(pl.String)
     given = table.wanted.options.date_format
     for form in (given, *_ISO) if given else _ISO:
@@ -51,9 +51,9 @@ def moment(given: str | date, options: File | None) -> datetime:
     """One date or time that a user typed, read as a file's would be."""
     column = pl.Series("timestamp", [given])
     wanted = Wanted((), options or File(""))
-    found: datetime | None = timestamps(column, Table("--test-from", [], lambda _: (column.to_frame(), ()), wanted))[0]
+    found: datetime | None = timestamps(column, Table("`test_from`", [], lambda _: (column.to_frame(), ()), wanted))[0]
     if found is None:
-        raise InputError(f"--test-from takes a date such as 2024-01-31, not {given!r}.")
+        raise InputError(f"`test_from` takes a date such as 2024-01-31, not {given!r}.")
     return found
 
 
@@ -67,7 +67,7 @@ def _parsed(text: pl.Series, form: str) -> pl.Series | None:
     try:
         found = text.str.to_datetime(form, time_unit="us", strict=False).cast(TIME)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"--date-format {form!r} is not a whole date format, such as '%d/%m/%Y %H:%M'.") from error
+        raise InputError(f"`date_format={form!r}` is not a whole date format, such as '%d/%m/%Y %H:%M'.") from error
     whole_years = (found.dt.year() >= 1000).all()  # %Y would take 24 for the year 24.
     return found if whole_years and found.null_count() == text.null_count() else None
 
@@ -103,12 +103,12 @@ def _from_local_spelling(text: pl.Series, table: Table) -> pl.Series:
     form = table.wanted.options.date_format or ""
     if "%d" in form and "%m" in form and not form.lower().startswith("%y"):
         found = day_first if form.index("%d") < form.index("%m") else month_first
-        table.refuse(text, given & found.is_null(), f"does not fit --date-format {form!r}")
+        table.refuse(text, given & found.is_null(), f"does not fit `date_format={form!r}`")
         return found
     found = min(day_first, month_first, key=pl.Series.null_count)
     table.refuse(text, given & found.is_null(), "has day and month in another order than the other rows")
     if day_first.null_count() == month_first.null_count():
-        advice = "Say which with --date-format '%d/%m/%Y' or --date-format '%m/%d/%Y'."
+        advice = "Say which with `date_format='%d/%m/%Y'` or `date_format='%m/%d/%Y'`."
         table.refuse(text, day_first != month_first, "could have the day or the month first", advice)
     return found
 

@@ -1,4 +1,4 @@
-"""Numba, as `arrays.kernel` uses it."""
+"""Numba, as `decorators.kernel` uses it."""
 
 import hashlib
 import logging
@@ -14,7 +14,7 @@ import numba
 from numba.core import event
 from platformdirs import user_cache_path
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _setting_cache_dir = threading.Lock()
 
 
@@ -59,7 +59,7 @@ def _cache_folder() -> Path | None:
     None where nothing can be written. A folder for temporary files is no choice: others could put code in it.
     """
     sources = (path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))
-    digest = hashlib.sha256(b"".join(text for text in sources if b"kernel" in text or b"numba" in text)).hexdigest()
+    digest = hashlib.sha256(b"".join(text for text in sources if b"kernel\n" in text or b"numba" in text)).hexdigest()
     for parent in filter(None, (numba.config.CACHE_DIR, _PACKAGE / "__pycache__", user_cache_path("evenhand"))):
         with suppress(OSError):
             (folder := Path(parent, f"kernels-{digest[:16]}")).mkdir(parents=True, exist_ok=True)

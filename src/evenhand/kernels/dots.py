@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, aligned_zeros, kernel, summing_kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats, aligned_zeros
+from evenhand.kernels.decorators import kernel, summing_kernel
 
 PANEL = 16
 """Items scored together."""

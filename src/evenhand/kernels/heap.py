@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Floats, inner_kernel
+from evenhand.arrays import Array, Codes, Floats
+from evenhand.kernels.decorators import inner_kernel
 
 EMPTY = np.iinfo(np.int64).min
 _LOW_31 = 0x7FFFFFFF

@@ -17,12 +17,12 @@ LANES = 16
 _VECTOR, _INDEX = ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
 
 
-class LanesType(types.Type):  # type: ignore[misc]
+class SimdFloatType(types.Type):  # type: ignore[misc]
     pass
 
 
-_LANES = LanesType("lanes")
-register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+_LANES = SimdFloatType("lanes")
+register_model(SimdFloatType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
 def padded(vectors: Floats) -> Floats:

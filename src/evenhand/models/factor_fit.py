@@ -29,7 +29,7 @@ def require_fit(scorer: FactorScorer, data: Dataset, users: Mask, items: Mask) -
         raise InputError(
             "These factors do not fit the training pairs: they match users with their own items no better than "
             "chance does. Their rows are probably in another order than the ids, as with a library's own numbering, "
-            "or of another run. Give tables with the true id of each row; or, if they are right, --no-check-fit."
+            "or of another run. Give tables with the true id of each row; or, if they are right, `check_fit=False`."
         )
 
 

@@ -9,16 +9,16 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Floats
-from evenhand.data.dataset import Dataset
+from evenhand.data.dataset import DataOptions, Dataset, separated
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs
 from evenhand.data.update import DatasetUpdate
 from evenhand.errors import InputError
-from evenhand.io.readers.event_rule import EventRule, RuleOptions
+from evenhand.io.readers.event_rule import EventRule
 from evenhand.io.readers.factors import Factors, is_bare
 from evenhand.io.readers.logs import read_log
 from evenhand.io.readers.tables import read_factors, read_scores
-from evenhand.io.sources import GroupColumns, Side, Source
+from evenhand.io.sources import Side, Source
 from evenhand.models.factor_fit import require_fit
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.fold_in import fold_in_weights, folded_in
@@ -32,6 +32,8 @@ class Imported(Trainer):
     name: ClassVar[str] = "import"
     purpose: ClassVar[str] = "Factors or scores from another system."
     source: ClassVar[str] = "The caller"
+
+    _example: ClassVar[str] = ""
 
     biases: tuple[Side, ...] = Field(
         (), description="The sides that came with a bias, for which the factors are wider."
@@ -65,22 +67,31 @@ def import_model(
     user_factors: Any = None,
     item_factors: Any = None,
     scores: Source | None = None,
-    users: Source | None = None,
-    items: Source | None = None,
-    user_group: GroupColumns = None,
-    item_group: GroupColumns = None,
     check_fit: bool = True,
-    **rule: Unpack[RuleOptions],
+    **options: Unpack[DataOptions],
 ) -> Model:
-    """A model from both sides' factors, or from a table of scores, and the interactions that it was trained on.
+    """Make a model of another system's factors or scores.
 
-    With factors, a user who has none is folded in from their history, and an item that has none scores 0. With
-    scores, only the scored pairs are ever ranked. `rule` says what counts as a positive, and `repeats`; see
-    `EventRule`. A `bias` column is added to the score. With `check_fit`, factors that do not fit the training pairs,
-    as when their rows are in another order, are refused.
+    Args:
+        train: The interactions that it was trained on.
+        user_factors: A table of `user, factors`, or an array. A `bias` column is added to the score. A user who has no
+            factors gets some from their history.
+        item_factors: The same of items. One that has none scores 0.
+        scores: In place of factors, a table of `user, item, score`. Only those pairs are ever ranked.
+        check_fit: Refuse factors that do not fit the training pairs, as when their rows are in another order.
+        **options: The tables `users` and `items` with their columns `user_group` and `item_group` (see `SideTables`),
+            and what counts as a positive (see `EventRule`).
+
+    Returns:
+        The `Model`.
+
+    Example:
+        >>> eh.import_model(train=split.train, scores=model.recommend(k=20)).methods
+        ['import']
     """
+    tables, rule = separated(options)
     if (scores is None) == (user_factors is None) or (user_factors is None) != (item_factors is None):
-        raise InputError("Give either both --user-factors and --item-factors, or --scores.")
+        raise InputError("Give either both `user_factors` and `item_factors`, or `scores`.")
     log, biases = read_log(train, EventRule.of(train, **rule), "the training data"), tuple[Side, ...]()
     if scores is None:
         sides: dict[Side, Factors] = {
@@ -95,12 +106,9 @@ def import_model(
         user_ids, item_ids = table["user"], table["item"]
     data = Dataset.read(
         log,
-        users=users,
-        items=items,
-        user_group=user_group,
-        item_group=item_group,
         more_users=[user_ids],
         more_items=[item_ids],
+        **tables,
     )
     _check_overlap(data, user_ids, item_ids, "the factors" if scores is None else "the scores")
     scorer: Scorer

@@ -2,17 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias, Unpack
+from typing import Any, ClassVar, TypeAlias, Unpack
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
-from evenhand.data.dataset import Dataset
+from evenhand.data.dataset import DataOptions, Dataset, separated
 from evenhand.data.splitting.held_out import HeldOut
 from evenhand.data.update import DatasetUpdate
-from evenhand.io.readers.event_rule import EventRule, RuleOptions
-from evenhand.io.sources import GroupColumns, Source
+from evenhand.io.readers.event_rule import EventRule
+from evenhand.io.sources import Source
 from evenhand.method import Method
 from evenhand.ranking.fold_in import average_for_blank, fold_in_weights, folded_in
 from evenhand.ranking.scorers import FactorScorer, Scorer
@@ -23,38 +23,44 @@ Fold: TypeAlias = tuple[Dataset, csr_array]
 
 
 class Trainer(Method):
+    _example: ClassVar[str] = """
+
+Example:
+    >>> {call}.fit(split.train, items=market.items).methods
+    ['{name}']
+"""
+
     def fit(
         self,
         train: Source,
         valid: Source | None = None,
         *,
-        users: Source | None = None,
-        items: Source | None = None,
-        user_group: GroupColumns = None,
-        item_group: GroupColumns = None,
         content: Sequence[str] | None = None,
-        **rule: Unpack[RuleOptions],
+        **options: Unpack[DataOptions],
     ) -> Model:
         """Train a model.
 
         Args:
             train: The interactions to learn from.
             valid: Held-out interactions, on which the settings left open and the number of epochs are chosen.
-            users: A table of users. The model knows every id in it.
-            items: A table of items, likewise.
-            user_group: The column of `users` that repairs take their groups from.
-            item_group: The same of `items`.
             content: The columns of `items` that content models read; by default all.
-            **rule: What counts as a positive, and `repeats`; see `EventRule`. The model remembers it.
+            **options: The tables `users` and `items` with their columns `user_group` and `item_group` (see
+                `SideTables`), and what counts as a positive (see `EventRule`). The model knows every id in the tables,
+                and remembers the rule.
+
+        Returns:
+            The `Model`.
+
+        Example:
+            >>> eh.ALS(factors=8).fit(split.train, split.valid).methods
+            ['als']
         """
+        tables, rule = separated(options)
         data = Dataset.read(
             train,
             rule=EventRule.of(train, **rule),
-            users=users,
-            items=items,
-            user_group=user_group,
-            item_group=item_group,
             content=content,
+            **tables,
         )
         return self.learn(data, None if valid is None else HeldOut.read(data, valid).of_known_users)
 

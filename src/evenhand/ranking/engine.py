@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, kernel
+from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import keep_pairs, position, row_codes, some_rows
 from evenhand.errors import InputError
+from evenhand.kernels.decorators import kernel
 from evenhand.kernels.dots import ItemIndex
 from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.kernels.threads import in_parallel, one_blas_thread, spans, worker_count

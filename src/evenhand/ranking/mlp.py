@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from evenhand.arrays import Codes, Floats, kernel
+from evenhand.arrays import Codes, Floats
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
 from evenhand.kernels.threads import spans
 from evenhand.ranking import cuda
 from evenhand.ranking.scorers import Embeddings, FactorScorer, Scorer

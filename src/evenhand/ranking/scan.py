@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, inner_kernel, kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.pairs import position
+from evenhand.kernels.decorators import inner_kernel, kernel
 from evenhand.kernels.dot_blocks import above_cuts, bit_count, lowest_bit, stripe_maxima, write_products, written_above
 from evenhand.kernels.dots import ABREAST, OPENING, PANEL, TILE, UNIT, dot, in_16_bits, lengths_of
 from evenhand.kernels.heap import keep_best, key_of, replace_worst, score_of

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import ClassVar, Literal, Self, TypeAlias, Unpack
 
 from pydantic import Field, model_validator
 
@@ -11,7 +11,7 @@ from evenhand.arrays import Mask
 from evenhand.data.dataset import each
 from evenhand.data.splitting.held_out import HeldOut
 from evenhand.errors import InputError
-from evenhand.io.sources import GroupColumns, Source
+from evenhand.io.sources import SideTables, Source
 from evenhand.method import Method
 from evenhand.ranking.engine import check_k
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
@@ -25,6 +25,12 @@ BudgetMetric: TypeAlias = Literal["ndcg", "value"]
 
 
 class Repair(Method):
+    _example: ClassVar[str] = """
+
+Example:
+    >>> {call}.with_settings(strength=0.5).fit(model, split.valid).methods
+    ['als', '{name}']
+"""
     default_strength: ClassVar[float | None] = None
     """The strength of the published settings, for a method that uses those unless told otherwise."""
 
@@ -35,7 +41,7 @@ class Repair(Method):
     @model_validator(mode="after")
     def _one_control(self) -> Self:
         if self.max_loss is not None and self.strength is not None:
-            raise ValueError("give a budget (--max-loss) or a --strength, not both.")
+            raise ValueError("give a budget (`max_loss`) or a `strength`, not both.")
         return self
 
     def fit(
@@ -47,22 +53,33 @@ class Repair(Method):
         pool: Source | None = None,
         k: int = 10,
         mdg_depth: int | None = None,
-        users: Source | None = None,
-        items: Source | None = None,
-        user_group: GroupColumns = None,
-        item_group: GroupColumns = None,
+        **tables: Unpack[SideTables],
     ) -> Model:
-        """Repair `model` for lists of `k`. `valid` is held-out data, on which the cost is measured.
+        """Repair a model, at the strength given or the strongest within the budget.
 
-        Where `pool` holds new items, `valid` holds other new items; the strength found on those carries over.
-        `exclude` is what the lists will leave out beside the training pairs; the repair is fitted to such lists.
+        Args:
+            model: The model to repair.
+            valid: Held-out interactions, on which the cost is measured.
+            exclude: What the lists will leave out beside the training pairs. The repair is fitted to such lists.
+            pool: The only items that will be ranked. Where they are new, `valid` holds other new items, and the
+                strength found on those carries over.
+            k: The length of the lists.
+            mdg_depth: How deep in a list an item counts as reaching a user; by default `k`.
+            **tables: `users`, `items`, `user_group` and `item_group`, where the model lacks them; see `SideTables`.
+
+        Returns:
+            A new `Model`, whose `repair` has the `strength` and the `curve` that was tried.
+
+        Example:
+            >>> eh.Balance(max_loss=0.2).fit(model, split.valid).repair.max_loss
+            0.2
         """
         if not isinstance(model, Model):
             raise InputError(f"{self.name} takes a model, not {type(model).__name__}. See evenhand.load.")
         mdg_depth = k if mdg_depth is None else mdg_depth
         check_k(k)
         check_k(mdg_depth)
-        data = model.data.described(users=users, items=items, user_group=user_group, item_group=item_group)
+        data = model.data.described(**tables)
         codes, seen = None if pool is None else data.pool(pool), data.seen(exclude) if each(exclude) else None
         context = RepairContext(replace(model, data=data.anonymous()), k, mdg_depth, codes, seen=seen)
         held_out = None if valid is None else HeldOut.read(data, valid)
@@ -75,7 +92,7 @@ class Repair(Method):
         return self.learn_windows(context, [] if valid is None else [(context, valid)])
 
     def learn_windows(self, context: RepairContext, windows: Sequence[tuple[RepairContext, HeldOut]]) -> Model:
-        """Repair the model of `scene` with what is chosen on windows of validation data, the latest last."""
+        """Repair the model of `context` with what is chosen on windows of validation data, the latest last."""
         if context.model.policy is not None:
             raise InputError(
                 f"This model's lists come from {context.model.recipe.method}, not from scores alone, so it cannot be "
@@ -95,13 +112,13 @@ class Repair(Method):
 
     def require_values(self, valued: bool) -> None:
         if self.budget_on == "value" and not valued:
-            raise InputError("A budget on value needs what each row is worth. Name that column with --weight-column.")
+            raise InputError("A budget on value needs what each row is worth. Name that column with `weight_column`.")
 
     def learn_validated(self, context: RepairContext, validation: Validation | None) -> Model:
         strength = self.default_strength if self.strength is None and self.max_loss is None else self.strength
         if validation is None:
             if strength is None:
-                raise InputError(f"{self.name} needs validation data (--valid) to keep a budget; or give a --strength.")
+                raise InputError(f"{self.name} needs validation data (`valid`) to keep a budget; or give a `strength`.")
             return self.tuned(context, None).apply(context, strength)
         method = self.tuned(context if context.cold else validation.last.context, validation)
         prepared, results = (

@@ -30,14 +30,29 @@ def update(
     pool: Source | None = None,
     **rule: Unpack[RuleOptions],
 ) -> Model:
-    """A new model that also knows these. An imported model takes factors too, or a `factors` column in a table.
+    """Give a model later interactions, users or items. Its repairs keep their settings and strengths.
 
-    A repair keeps its settings and strength. One that was fitted on a pool of new items moves on to those of them
-    that are still new, and the later new ones, unless `pool` names others. `exclude` is as in a repair's `fit`.
-    The interactions are read by the model's own `EventRule`, which `rule` changes. An event that it has counts once.
+    Args:
+        model: The model.
+        interactions: Later interactions, or the whole log. An event that the model has counts once.
+        users: A table of later users, or of new values for known ones.
+        items: The same of items.
+        user_factors: For an imported model, those of later users. A `factors` column in `users` also serves.
+        item_factors: The same of items.
+        exclude: As in a repair's `fit`.
+        pool: The items to repair for. By default, a pool of new items moves on to those of them that are still new, and
+            the later new ones.
+        **rule: Changes to the model's own `EventRule`.
+
+    Returns:
+        A new `Model`.
+
+    Example:
+        >>> eh.update(model, interactions=split.valid).data.train.nnz > model.data.train.nnz
+        True
     """
     if all(given is None for given in (interactions, users, items, user_factors, item_factors, exclude, pool)):
-        raise InputError("There is nothing to update with: give --items, --users or --interactions.")
+        raise InputError("There is nothing to update with: give `items`, `users` or `interactions`.")
     sources: dict[Side, Any] = {"user": users, "item": items}
     factors: dict[Side, Any] = {"user": user_factors, "item": item_factors}
     tables = {side: read_side_table(source, side) for side, source in sources.items() if source is not None}

@@ -9,7 +9,7 @@ from evenhand.io.sources import Side
 from evenhand.report.gaps import Gaps
 from evenhand.report.markup import number, render
 from evenhand.report.page import Card, Tone
-from evenhand.report.story import Story, heading, short
+from evenhand.report.subject import ReportSubject, heading, short
 
 SHARES = ("precision", "recall", "hit_rate", "coverage", "head_share", "new_share")
 """The metrics that read best as percentages."""
@@ -44,17 +44,17 @@ _GAIN_HEADLINES = {
 }
 
 
-def first_screen(story: Story) -> list[Card]:
-    items = [_new_items(story)] if story.all_new else []
-    if story.column("item") or not story.all_new:
-        items.append(_group_card(story, "item", story.item_gaps))
-    rest = [_spread(story), _accuracy(story)] if story.run is None else [_gain(story), _cost(story)]
-    return [*items, _group_card(story, "user", story.user_gaps), *rest]
+def first_screen(subject: ReportSubject) -> list[Card]:
+    items = [_new_items(subject)] if subject.all_new else []
+    if subject.column("item") or not subject.all_new:
+        items.append(_group_card(subject, "item", subject.item_gaps))
+    rest = [_spread(subject), _accuracy(subject)] if subject.run is None else [_gain(subject), _cost(subject)]
+    return [*items, _group_card(subject, "user", subject.user_gaps), *rest]
 
 
-def reasons_not_to_ship(story: Story) -> list[str]:
+def reasons_not_to_ship(subject: ReportSubject) -> list[str]:
     """What test data says against the budget. It comes before all else."""
-    run, reasons = story.run, []
+    run, reasons = subject.run, []
     for name, loss in () if run is None else run.broken.items():
         assert run is not None
         what = "light users lose" if name == "light_loss" else "the lists lose"
@@ -67,16 +67,16 @@ def reasons_not_to_ship(story: Story) -> list[str]:
     return reasons
 
 
-def broken_budget(story: Story) -> Markup | None:
-    rows = [{"passed": False, "requirement": "", "detail": reason} for reason in reasons_not_to_ship(story)]
+def broken_budget(subject: ReportSubject) -> Markup | None:
+    rows = [{"passed": False, "requirement": "", "detail": reason} for reason in reasons_not_to_ship(subject)]
     return render("requirements.html", rows=rows) if rows else None
 
 
-def requirements(story: Story) -> Markup | None:
+def requirements(subject: ReportSubject) -> Markup | None:
     rows = []
-    for n, verdict in enumerate(story.audits[-1].requirements):
+    for n, verdict in enumerate(subject.audits[-1].requirements):
         # Four decimals, or a near miss would look equal to its bound.
-        measured = [audit.requirements[n].measured for audit in story.audits if n < len(audit.requirements)]
+        measured = [audit.requirements[n].measured for audit in subject.audits if n < len(audit.requirements)]
         *earlier, last = ("undefined" if value is None else f"{value:,.4f}" for value in measured)
         detail = f"measured {last}{' on the refitted model' * verdict.shipped}" + "".join(
             f"; before the repair {value}" for value in earlier
@@ -97,8 +97,8 @@ def _share(value: float | None) -> str:
     return number(value, percent=True)
 
 
-def _moves(story: Story, name: str) -> tuple[str, str]:
-    return term(name).title, story.moves((audit[name] for audit in story.audits), percent=name in SHARES)
+def _moves(subject: ReportSubject, name: str) -> tuple[str, str]:
+    return term(name).title, subject.moves((audit[name] for audit in subject.audits), percent=name in SHARES)
 
 
 def _own_and_others(group: GroupResult, metric: str) -> tuple[float, float]:
@@ -106,35 +106,35 @@ def _own_and_others(group: GroupResult, metric: str) -> tuple[float, float]:
     return own, max(round(own - gap, 12), 0.0)
 
 
-def _named(story: Story, side: Side, group: GroupResult) -> str:
-    column = story.column(side)
+def _named(subject: ReportSubject, side: Side, group: GroupResult) -> str:
+    column = subject.column(side)
     if column is None:
         return _PLAIN_NAMES.get(group.name, short(group.name, 40))
     return f"{short(heading(column), 24)} “{short(group.name, 40)}”"
 
 
-def _row_name(story: Story, side: Side, group: GroupResult) -> str:
+def _row_name(subject: ReportSubject, side: Side, group: GroupResult) -> str:
     """A bare code beside figures would read as one of them."""
-    return _named(story, side, group) if group.name.isdecimal() else short(story.group_name(side, group.name), 40)
+    return _named(subject, side, group) if group.name.isdecimal() else short(subject.group_name(side, group.name), 40)
 
 
-def _group_card(story: Story, side: Side, gaps: Gaps) -> Card:
+def _group_card(subject: ReportSubject, side: Side, gaps: Gaps) -> Card:
     """On the group that is most surely behind."""
     label, of_items = f"Under-served {side}s", side == "item"
     if not gaps.groups:
-        reason = story.before.metrics["reo" if of_items else "ugf_ndcg"].reason
+        reason = subject.before.metrics["reo" if of_items else "ugf_ndcg"].reason
         return Card(label, "Cannot be measured", reason or "Each group holds everyone.", "quiet")
     worst, behind = int(gaps.order[0]), int(gaps.behind.sum())
-    stages, gap = story.group(side, gaps.groups[worst].name), gaps.estimate(worst)
+    stages, gap = subject.group(side, gaps.groups[worst].name), gaps.estimate(worst)
     own, others = zip(*(_own_and_others(group, "opportunity" if of_items else "ndcg") for group in stages), strict=True)
-    name = _row_name(story, side, stages[0])
-    rest = _row_name(story, side, gaps.groups[1 - worst]) if gaps.mirrored else "All others"
-    figures = [(name, story.moves(own, percent=of_items)), (rest, story.moves(others, percent=of_items))]
+    name = _row_name(subject, side, stages[0])
+    rest = _row_name(subject, side, gaps.groups[1 - worst]) if gaps.mirrored else "All others"
+    figures = [(name, subject.moves(own, percent=of_items)), (rest, subject.moves(others, percent=of_items))]
     text = "How often an item reaches a user who wants it" if of_items else "How accurate their lists are (NDCG)"
-    text += ", before and after:" if story.run else ":"
+    text += ", before and after:" if subject.run else ":"
     if gap.low is None or gap.high is None:
         return Card(label, "Too little data to tell", text, "quiet", figures, "Too few users for an interval.")
-    when = " before the repair" if story.run else ""
+    when = " before the repair" if subject.run else ""
     scale, unit = (100, " points") if of_items else (1, "")
     interval = f"95% interval {number(-scale * gap.high)} to {number(-scale * gap.low)}{unit}"
     if not behind:
@@ -144,24 +144,24 @@ def _group_card(story: Story, side: Side, gaps: Gaps) -> Card:
     certainty = f"The gap{when} is real: {interval}."
     if not of_items and (stages[0].metrics["recall_gap"].high or 0) >= 0:
         certainty += " Recall does not confirm it: the number of test items may be the cause."
-    return Card(label, _named(story, side, stages[0]) + more, text, "bad", figures, certainty)
+    return Card(label, _named(subject, side, stages[0]) + more, text, "bad", figures, certainty)
 
 
-def _new_items(story: Story) -> Card:
-    label, audit = "Under-served new items", story.before
+def _new_items(subject: ReportSubject) -> Card:
+    label, audit = "Under-served new items", subject.before
     wanted = len(audit.items["mdg"].drop_nulls())
-    missed = [int((one.items["mdg"] == 0).sum()) for one in story.audits]
+    missed = [int((one.items["mdg"] == 0).sum()) for one in subject.audits]
     worst, best = audit.metrics["mdg_min20"], audit.metrics["mdg_max10"]
     if worst.value is None or best.value is None:
         return Card(label, "Cannot be measured", best.reason or "", "quiet")
     ends = {"Worst 20%": "mdg_min20", "Best 10%": "mdg_max10"}
-    figures = [(title, _moves(story, name)[1]) for title, name in ends.items()]
-    text = f"How high they rank for users who want them (MDG){', before and after' if story.run else ''}:"
+    figures = [(title, _moves(subject, name)[1]) for title, name in ends.items()]
+    text = f"How high they rank for users who want them (MDG){', before and after' if subject.run else ''}:"
     certainty = f"{_interval('mdg_min20', worst)} An item that few users want can miss them by chance.".strip()
     if 10 * missed[0] < wanted:
         headline = f"The worst served score {_share(worst.value / best.value)} of the best"
         return Card(label, headline, text, "plain", figures, certainty)
-    figures += [("Reach none", story.moves(missed))] if story.run else []
+    figures += [("Reach none", subject.moves(missed))] if subject.run else []
     return Card(label, f"{missed[0]:,} of {wanted:,} reach no user who wants them", text, "bad", figures, certainty)
 
 
@@ -172,71 +172,73 @@ def _interval(name: str, found: Estimate) -> str:
     return f"{term(name).title}: 95% interval {low} to {high}."
 
 
-def _short_of_slots(story: Story) -> str:
+def _short_of_slots(subject: ReportSubject) -> str:
     """How many sellers, or other named groups of items, are seldom shown."""
-    counts = [int((parts < 0.5).sum()) for parts in story.even_parts]
-    if not story.column("item") or not any(counts):
+    counts = [int((parts < 0.5).sum()) for parts in subject.even_parts]
+    if not subject.column("item") or not any(counts):
         return ""
-    return (
-        f"Groups with under half their even part of the slots: {story.moves(counts)} of {len(story.even_parts[0]):,}."
-    )
+    return f"Groups with under half their even part of the slots: {subject.moves(counts)} of {len(subject.even_parts[0]):,}."
 
 
-def _spread(story: Story) -> Card:
-    audit = story.before
+def _spread(subject: ReportSubject) -> Card:
+    audit = subject.before
     text = f"Nobody is shown the other {int((audit.items['slots'] == 0).sum()):,} of {audit.counts['items']:,}."
     text = "Every item is in someone's list." if audit["coverage"] == 1 else text
-    text = f"{text} {_short_of_slots(story)}".strip()
-    figures = [_moves(story, "gini")]
-    if not story.all_new:
+    text = f"{text} {_short_of_slots(subject)}".strip()
+    figures = [_moves(subject, "gini")]
+    if not subject.all_new:
         figures.insert(0, ("Slots of the popular 5%", _share(audit["head_share"])))
     headline, certainty = f"{_share(audit['coverage'])} of the items", _interval("gini", audit.metrics["gini"])
     return Card("What gets shown", headline, text, "plain", figures, certainty)
 
 
-def _accuracy(story: Story) -> Card:
-    audit = story.before
+def _accuracy(subject: ReportSubject) -> Card:
+    audit = subject.before
     ndcg = audit.metrics["ndcg"]
     if ndcg.value is None:
         return Card("Accuracy", "Cannot be measured", ndcg.reason or "", "quiet")
-    figures = [_moves(story, "ndcg")]
+    figures = [_moves(subject, "ndcg")]
     if "random" in audit.references:
         figures.append(("NDCG of random lists", number(audit.references["random"]["ndcg"])))
     headline, text = f"{_share(audit['hit_rate'])} of users get a hit", "A hit is a listed item that they later chose."
     return Card("Accuracy", headline, text, "plain", figures, _interval("ndcg", ndcg))
 
 
-def _gain(story: Story) -> Card:
-    assert story.run is not None
-    label, record = "What the repair gains", story.run.record
+def _gain(subject: ReportSubject) -> Card:
+    assert subject.run is not None
+    label, record = "What the repair gains", subject.run.record
     if not record.strength:
         why = "Its strength is 0." if record.max_loss is None else "No strength was safely within the budget."
         return Card(label, "Nothing: the lists are unchanged", why, "quiet")
-    watched = _NEW_ITEM_GAINS if story.all_new else _GROUP_GAINS if story.column("item") else _CATALOGUE_GAINS
+    watched = _NEW_ITEM_GAINS if subject.all_new else _GROUP_GAINS if subject.column("item") else _CATALOGUE_GAINS
     better, worse = (
-        [name for name in watched if direction(name, story.changes[name]) == tone] for tone in ("good", "bad")
+        [name for name in watched if direction(name, subject.changes[name]) == tone] for tone in ("good", "bad")
     )
-    setback = " Clearly worse: " + "; ".join(" ".join(_moves(story, name)) for name in worse) + "." if worse else ""
+    setback = " Clearly worse: " + "; ".join(" ".join(_moves(subject, name)) for name in worse) + "." if worse else ""
     if not better:
         return Card(label, "No clear gain", f"No measure of fairness improved by more than chance.{setback}")
-    shown, shown_after = (int((audit.items["slots"] > 0).sum()) for audit in story.audits)
+    shown, shown_after = (int((audit.items["slots"] > 0).sum()) for audit in subject.audits)
     headline = _GAIN_HEADLINES.get(better[0], f"{shown_after:,} items get shown, up from {shown:,}")
-    figures = [(_PLAIN_TITLES.get(name, term(name).title), _moves(story, name)[1]) for name in better[:3]]
-    text = "The worst-served new items gain no more than chance." * (story.all_new and "mdg" not in better[0])
-    text = text or _short_of_slots(story)
+    figures = [(_PLAIN_TITLES.get(name, term(name).title), _moves(subject, name)[1]) for name in better[:3]]
+    text = "The worst-served new items gain no more than chance." * (subject.all_new and "mdg" not in better[0])
+    text = text or _short_of_slots(subject)
     return Card(label, headline, text, "good", figures, f"Real: each change's 95% interval excludes zero.{setback}")
 
 
-def _cost(story: Story) -> Card:
-    assert story.run is not None
-    label, metric = "What it costs", story.run.record.metric
-    before, change, of = story.before[metric], story.changes[metric], "accuracy" if metric == "ndcg" else "hits' value"
-    if not story.run.record.strength:
+def _cost(subject: ReportSubject) -> Card:
+    assert subject.run is not None
+    label, metric = "What it costs", subject.run.record.metric
+    before, change, of = (
+        subject.before[metric],
+        subject.changes[metric],
+        "accuracy" if metric == "ndcg" else "hits' value",
+    )
+    if not subject.run.record.strength:
         return Card(label, "Nothing", f"{term(metric).title} stays at {number(before)}.", "quiet")
     if not before or change.value is None:
         return Card(label, "Cannot be measured", "The lists had no hit before the repair.", "quiet")
-    share, budget = change.value / before, story.run.record.max_loss
-    figures = [_moves(story, metric), ("Change", number(share, percent=True, signed=True)), *_hardest_hit(story)]
+    share, budget = change.value / before, subject.run.record.max_loss
+    figures = [_moves(subject, metric), ("Change", number(share, percent=True, signed=True)), *_hardest_hit(subject)]
     over, text = budget is not None and -share > budget, "The repair's strength was set in advance, without a budget."
     if budget is not None:
         where = "over" if over else "within"
@@ -247,7 +249,7 @@ def _cost(story: Story) -> Card:
         text = text.removesuffix(".") + ", though the interval reaches past it."
     low, high = (number(bound / before, percent=True, signed=True) for bound in (change.low, change.high))
     certainty = f"The change {'is real' if change.excludes_zero else 'could be chance'}: 95% interval {low} to {high}."
-    recall, fall = story.before["recall"], story.changes["recall"]
+    recall, fall = subject.before["recall"], subject.changes["recall"]
     if (
         recall
         and fall.value
@@ -266,12 +268,12 @@ def _cost(story: Story) -> Card:
     return Card(label, f"{_share(-share)} of the {of}", text, "bad" if over else "plain", figures, certainty)
 
 
-def _hardest_hit(story: Story) -> list[tuple[str, str]]:
+def _hardest_hit(subject: ReportSubject) -> list[tuple[str, str]]:
     """The mean can hide who pays: the user group that loses most, of those that end below their earlier interval."""
     falls = {}
-    for group in story.user_gaps.groups:
-        before, after = (stage.metrics["ndcg"] for stage in story.group("user", group.name))
+    for group in subject.user_gaps.groups:
+        before, after = (stage.metrics["ndcg"] for stage in subject.group("user", group.name))
         if before.value and before.low is not None and after.value is not None and after.value < before.low:
-            falls[_row_name(story, "user", group)] = after.value / before.value - 1
+            falls[_row_name(subject, "user", group)] = after.value / before.value - 1
     worst = sorted(falls, key=falls.__getitem__)[:1]
     return [(f"Hit hardest: {name}", number(falls[name], percent=True, signed=True)) for name in worst]

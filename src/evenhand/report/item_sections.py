@@ -14,47 +14,47 @@ from evenhand.evaluation.metrics import ratio
 from evenhand.evaluation.result import GroupResult
 from evenhand.report.charts import GREY, ORANGE, PALE, Axis, Bars, Rule, Series, bars, plot, split_bars
 from evenhand.report.page import Block, Cell, Section, cell, table
-from evenhand.report.story import Story, heading, short
+from evenhand.report.subject import ReportSubject, heading, short
 
 _MOST_GROUPS, _MOST_ROWS, _BANDS = 8, 8, 40
 _SELLER_COLUMNS = ("seller", "seller_id", "vendor", "shop", "provider", "brand", "artist", "author", "publisher")
 _SHARE = Axis(percent=True)
 
 
-def exposure(story: Story) -> Section:
-    grouped = story.column("item") or not story.all_new
-    demand = "tests" if story.all_new else "interactions"
-    blocks: list[Block] = [_lorenz(story, demand), _long_tail(story, demand)]
-    return Section("Who gets the slots", [*blocks, *(_group_blocks(story) if grouped else [])])
+def exposure(subject: ReportSubject) -> Section:
+    grouped = subject.column("item") or not subject.all_new
+    demand = "tests" if subject.all_new else "interactions"
+    blocks: list[Block] = [_lorenz(subject, demand), _long_tail(subject, demand)]
+    return Section("Who gets the slots", [*blocks, *(_group_blocks(subject) if grouped else [])])
 
 
 def _line(name: str, x: Array, y: Array, colour: str) -> Series:
     return Series(name, x, y, style="area" if colour == GREY else "line", colour=colour, dashed=colour == ORANGE)
 
 
-def _lorenz(story: Story, demand: str) -> Markup | None:
+def _lorenz(subject: ReportSubject, demand: str) -> Markup | None:
     def curve(name: str, amounts: pl.Series, colour: str) -> Series:
         running = np.append(0, np.cumsum(np.sort(amounts.to_numpy())))
         return _line(name, np.linspace(0, 1, len(running)), ratio(running, running[-1]), colour)
 
-    if all(audit["gini"] is None for audit in story.audits):
+    if all(audit["gini"] is None for audit in subject.audits):
         return None
-    curves = [curve(name, audit.items["slots"], colour) for name, audit, colour in story.stages]
-    curves.append(curve("Users' own choices", story.items[demand], GREY))
+    curves = [curve(name, audit.items["slots"], colour) for name, audit, colour in subject.stages]
+    curves.append(curve("Users' own choices", subject.items[demand], GREY))
     return plot(
         "How evenly the slots are shared",
         [*curves, Series("Even", [0, 1], [0, 1], style="reference")],
         Axis("Items, from least to most shown", 0, 1, percent=True),
         Axis("Their share of all slots", 0, 1, percent=True),
         caption="A slot is one place in one user's list. The deeper this Lorenz curve sags, the fewer items get them: "
-        f"Gini {story.moves(audit['gini'] for audit in story.audits)}.",
+        f"Gini {subject.moves(audit['gini'] for audit in subject.audits)}.",
     )
 
 
-def _long_tail(story: Story, demand: str) -> Markup | None:
-    if len(story.items) * HEAD_SHARE < 1 or not story.items[demand].sum():
+def _long_tail(subject: ReportSubject, demand: str) -> Markup | None:
+    if len(subject.items) * HEAD_SHARE < 1 or not subject.items[demand].sum():
         return None
-    items = story.items.sort(demand, descending=True, maintain_order=True)
+    items = subject.items.sort(demand, descending=True, maintain_order=True)
     # Bands are narrow at the head, where the curve is steep.
     edges = np.unique(np.round(np.linspace(0, 1, _BANDS + 1) ** 1.6 * len(items)).astype(np.int64))
     middles = (edges[:-1] + edges[1:]) / 2 / len(items)
@@ -63,62 +63,62 @@ def _long_tail(story: Story, demand: str) -> Markup | None:
         amounts: Array = items[column].to_numpy().astype(np.float64)
         return ratio(np.add.reduceat(amounts, edges[:-1]) / np.diff(edges), amounts.mean())
 
-    slots = [_line(name, middles, relative(f"slots{n}"), colour) for n, (name, _, colour) in enumerate(story.stages)]
+    slots = [_line(name, middles, relative(f"slots{n}"), colour) for n, (name, _, colour) in enumerate(subject.stages)]
     return plot(
         "The long tail",
         [*slots, _line("Users' own choices", middles, relative(demand), GREY)],
         Axis("Items, from most to least popular", 0, 1, percent=True),
         Axis("Times the average item's share", log=True),
-        rules=[] if story.all_new else [Rule("popular 5%", x=HEAD_SHARE)],
-        caption=f"Slots beside {'test' if story.all_new else 'training'} interactions, for bands of items. "
+        rules=[] if subject.all_new else [Rule("popular 5%", x=HEAD_SHARE)],
+        caption=f"Slots beside {'test' if subject.all_new else 'training'} interactions, for bands of items. "
         "A line breaks where a band gets nothing.",
     )
 
 
-def _group_blocks(story: Story) -> list[Block]:
-    present = [group for group in story.before.item_groups if group.facts["items"]]
+def _group_blocks(subject: ReportSubject) -> list[Block]:
+    present = [group for group in subject.before.item_groups if group.facts["items"]]
     if len(present) > 2:
         present.sort(key=lambda group: -(group.facts["items"] or 0))
-    shown = [story.group("item", group.name) for group in present[:_MOST_GROUPS]]
-    names = [story.group_name("item", stages[0].name) for stages in shown]
+    shown = [subject.group("item", group.name) for group in present[:_MOST_GROUPS]]
+    names = [subject.group_name("item", stages[0].name) for stages in shown]
     which = f"The {len(shown)} largest of {len(present):,} groups. " if len(shown) < len(present) else ""
-    measures = ["Catalogue", "Interactions", *story.headers("Slots"), *story.headers("Hits")]
+    measures = ["Catalogue", "Interactions", *subject.headers("Slots"), *subject.headers("Hits")]
     shares = [_shares(stages) for stages in shown]
     title, caption = "Each group's share", f"{which}A hit is a listed item that the user went on to choose."
     if len(shown) == 2:
         share_block = split_bars(title, measures, dict(zip(names, shares, strict=True)), caption=caption)
     else:
         rows = ([short(name), *(cell(x, percent=True) for x in row)] for name, row in zip(names, shares, strict=True))
-        share_block = table([heading(story.column("item") or "group"), *measures], rows, title=title, caption=caption)
-    return [share_block, _reach(story)] if len(shown) == 2 else [_even_parts(story), _reach(story), share_block]
+        share_block = table([heading(subject.column("item") or "group"), *measures], rows, title=title, caption=caption)
+    return [share_block, _reach(subject)] if len(shown) == 2 else [_even_parts(subject), _reach(subject), share_block]
 
 
-def _even_parts(story: Story) -> Markup | None:
+def _even_parts(subject: ReportSubject) -> Markup | None:
     """Every group, where the other blocks have room for a few."""
-    parts = story.even_parts
+    parts = subject.even_parts
     if len(parts[0]) <= _MOST_GROUPS:
         return None
     ranks = np.arange(1, len(parts[0]) + 1)
     return plot(
         "Each group's slots",
-        [_line(name, ranks, own, colour) for (name, _, colour), own in zip(story.stages, parts, strict=True)],
+        [_line(name, ranks, own, colour) for (name, _, colour), own in zip(subject.stages, parts, strict=True)],
         Axis("Groups, from least to most shown", low=0, whole=True),
         Axis("Times their even part", log=True),
         rules=[Rule("even", y=1)],
         caption="A group's even part is the slots that it would have if all items had as many. The least shown has "
-        f"{story.moves((float(own[0]) for own in parts), percent=True)} of it. Groups without a slot: "
-        f"{story.moves(int((own == 0).sum()) for own in parts)}.",
+        f"{subject.moves((float(own[0]) for own in parts), percent=True)} of it. Groups without a slot: "
+        f"{subject.moves(int((own == 0).sum()) for own in parts)}.",
     )
 
 
-def _reach(story: Story) -> Markup | None:
-    gaps = story.item_gaps
+def _reach(subject: ReportSubject) -> Markup | None:
+    gaps = subject.item_gaps
     chosen = gaps.groups if gaps.mirrored else [gaps.groups[n] for n in gaps.order[:_MOST_GROUPS]]
     if not chosen:
         return None
-    names, series = [story.group_name("item", group.name) for group in chosen], []
-    for n, (name, audit, colour) in enumerate(story.stages):
-        rates = [story.group("item", group.name)[n].metrics["opportunity"] for group in chosen]
+    names, series = [subject.group_name("item", group.name) for group in chosen], []
+    for n, (name, audit, colour) in enumerate(subject.stages):
+        rates = [subject.group("item", group.name)[n].metrics["opportunity"] for group in chosen]
         overall = Estimate(float(audit.items["hits"].sum()) / audit.counts["test_pairs"])
         series.append(Bars.of(name, rates if gaps.mirrored else [*rates, overall], colour))
     caption = "Of the times that a user wanted one of its items, how often their list had it. Lines are 95% intervals."
@@ -133,16 +133,16 @@ def _shares(stages: list[GroupResult]) -> list[float | None]:
     return [stages[0].facts["item_share"], stages[0].facts["interaction_share"], *measured]
 
 
-def new_items(story: Story) -> Section:
+def new_items(subject: ReportSubject) -> Section:
     curves = []
-    for name, audit, colour in story.stages:
+    for name, audit, colour in subject.stages:
         mdg = audit.items.filter(pl.col("interactions") == 0)["mdg"].drop_nulls().sort().to_numpy()
         if len(mdg):
             curves.append(_line(name, np.arange(1, len(mdg) + 1), mdg, colour))
     if not curves:
         return Section("New items", [])
     if not any(np.any(np.asarray(curve.y)) for curve in curves):
-        missed = f"Users chose {len(mdg):,} of the {story.before.counts['new_items']:,} items that have no training"
+        missed = f"Users chose {len(mdg):,} of the {subject.before.counts['new_items']:,} items that have no training"
         return Section("New items", [f"{missed} interaction. No list brought any of them to such a user (MDG is 0)."])
     each = plot(
         "Each new item's MDG",
@@ -150,14 +150,14 @@ def new_items(story: Story) -> Section:
         Axis("New items that someone wants, from worst to best served", whole=True),
         Axis("MDG", low=0),
         caption="MDG is how high an item ranks for the users who want it: 1 if always first, 0 if never in their top "
-        f"{story.before.mdg_depth}. An item that few users want can score 0 by chance.",
+        f"{subject.before.mdg_depth}. An item that few users want can score 0 by chance.",
     )
-    ends = [name for name in story.before.metrics if name.startswith("mdg_") and story.before[name] is not None]
-    if not story.all_new or not ends:
+    ends = [name for name in subject.before.metrics if name.startswith("mdg_") and subject.before[name] is not None]
+    if not subject.all_new or not ends:
         return Section("New items", [each])
-    series = [Bars.of(name, [audit.metrics[end] for end in ends], colour) for name, audit, colour in story.stages]
+    series = [Bars.of(name, [audit.metrics[end] for end in ends], colour) for name, audit, colour in subject.stages]
     series += reference_bars(
-        {ranker: [found[end] for end in ends] for ranker, found in story.before.references.items()}
+        {ranker: [found[end] for end in ends] for ranker, found in subject.before.references.items()}
     )
     caption = "Optimal puts what each user wants first; Random shuffles. Lines are 95% intervals."
     titles = [term(end).title for end in ends]
@@ -168,36 +168,38 @@ def reference_bars(values: dict[str, list[float | None]]) -> list[Bars]:
     return [Bars(ranker.title(), own, colour=GREY if ranker == "optimal" else PALE) for ranker, own in values.items()]
 
 
-def worst_off(story: Story) -> Section:
-    blocks = [_missed(story, story.items, "Item", "Items")]
-    if column := story.column("item"):
-        blocks.append(_missed(story, _group_counts(story), column, f"Groups by {column}"))
-    seller = story.item_column(_SELLER_COLUMNS)
+def worst_off(subject: ReportSubject) -> Section:
+    blocks = [_missed(subject, subject.items, "Item", "Items")]
+    if column := subject.column("item"):
+        blocks.append(_missed(subject, _group_counts(subject), column, f"Groups by {column}"))
+    seller = subject.item_column(_SELLER_COLUMNS)
     if seller is not None and seller.lower() != (column or "").lower():
-        labelled = story.items.drop("id", "name").with_columns(name=story.before.items[seller].cast(pl.String), items=1)
+        labelled = subject.items.drop("id", "name").with_columns(
+            name=subject.before.items[seller].cast(pl.String), items=1
+        )
         sums = labelled.drop_nulls("name").group_by("name", maintain_order=True).sum()
-        blocks.append(_missed(story, sums, seller, f"By {seller}"))
+        blocks.append(_missed(subject, sums, seller, f"By {seller}"))
     intro = (
         "Those that lose the most hits, against what the average item's hit rate would give them"
-        f"{'' if story.run is None else ' before the repair'}. Wanted is the number of times that users chose them "
+        f"{'' if subject.run is None else ' before the repair'}. Wanted is the number of times that users chose them "
         "in the test data. These are counts: where they are small, they may be chance."
     )
     return Section("The worst off", [intro, *blocks] if any(blocks) else [])
 
 
-def _group_counts(story: Story) -> pl.DataFrame:
-    groups = [story.group("item", group.name) for group in story.before.item_groups]
+def _group_counts(subject: ReportSubject) -> pl.DataFrame:
+    groups = [subject.group("item", group.name) for group in subject.before.item_groups]
     columns = {
         "name": [stages[0].name for stages in groups],
         **{fact: [stages[0].facts[fact] for stages in groups] for fact in ("items", "tests")},
     }
-    for n in range(len(story.stages)):
+    for n in range(len(subject.stages)):
         columns |= {f"{fact}{n}": [stages[n].facts[fact] for stages in groups] for fact in ("slots", "hits")}
     return pl.DataFrame(columns)
 
 
-def _missed(story: Story, counts: pl.DataFrame, column: str, title: str) -> Markup | None:
-    rate = float(story.items["hits0"].sum()) / max(story.before.counts["test_pairs"], 1)
+def _missed(subject: ReportSubject, counts: pl.DataFrame, column: str, title: str) -> Markup | None:
+    rate = float(subject.items["hits0"].sum()) / max(subject.before.counts["test_pairs"], 1)
     # Without any hit there is no rate to fall short of, and the most wanted are the worst off.
     shortfall = pl.col("tests") * (rate or 1.0) - pl.col("hits0")
     worst = counts.filter(shortfall > 1e-9).sort(shortfall, descending=True, maintain_order=True).head(_MOST_ROWS)
@@ -205,12 +207,12 @@ def _missed(story: Story, counts: pl.DataFrame, column: str, title: str) -> Mark
         [
             Cell(short(row["name"]), _detail(row)),
             int(row["tests"]),
-            *(story.moves(int(row[f"{fact}{n}"]) for n in range(len(story.stages))) for fact in ("slots", "hits")),
+            *(subject.moves(int(row[f"{fact}{n}"]) for n in range(len(subject.stages))) for fact in ("slots", "hits")),
         ]
         for row in worst.iter_rows(named=True)
     ]
     header = [heading(column), "Wanted", "Slots", "Hits"]
-    return table(header, rows, title=title, caption="Before → after." if story.run else "") if rows else None
+    return table(header, rows, title=title, caption="Before → after." if subject.run else "") if rows else None
 
 
 def _detail(row: dict[str, Any]) -> str:

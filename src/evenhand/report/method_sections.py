@@ -12,16 +12,16 @@ from evenhand.report.answers import SHARES, VERDICTS, direction
 from evenhand.report.charts import BLUE, ORANGE, Axis, Rule, Series, plot
 from evenhand.report.markup import MISSING, number
 from evenhand.report.page import Block, Cell, Section, cell, facts, table
-from evenhand.report.story import Story
+from evenhand.report.subject import ReportSubject
 from evenhand.serving.pipeline import FittedRepair
 
 _SPLITS = {"random": "at random", "time": "by time", "new-items": "by new items", "given": "as given"}
 
 
-def trade_off(story: Story) -> Section:
-    assert story.run is not None
-    record = story.run.record
-    metrics = ("mdg_min20", "gini") if story.all_new else ("gini", "rsp" if story.column("item") else "reo")
+def trade_off(subject: ReportSubject) -> Section:
+    assert subject.run is not None
+    record = subject.run.record
+    metrics = ("mdg_min20", "gini") if subject.all_new else ("gini", "rsp" if subject.column("item") else "reo")
     charts = [_curve(record, metric) for metric in metrics if len(record.curve) > 1]
     intro = f"Each point is one strength of the repair, tried on validation data. Strength {record.strength:.3g} "
     if record.max_loss is None:
@@ -55,19 +55,19 @@ def _curve(record: FittedRepair, metric: str) -> Markup | None:
     )
 
 
-def every_metric(story: Story) -> Section:
-    audit, rows = story.before, []
+def every_metric(subject: ReportSubject) -> Section:
+    audit, rows = subject.before, []
     for name in audit.metrics:
-        if not _applies(story, name):
+        if not _applies(subject, name):
             continue
         about, percent = term(name), name in SHARES
         reason = f" Undefined here. {audit.metrics[name].reason}" if audit[name] is None else ""
         row = [Cell(about.title, about.meaning + reason, strong=True)]
-        row += [cell(stage.metrics[name], percent=percent) for stage in story.audits]
-        if story.run is not None:
-            row.append(_change(story, name))
+        row += [cell(stage.metrics[name], percent=percent) for stage in subject.audits]
+        if subject.run is not None:
+            row.append(_change(subject, name))
         rows.append([*row, *(cell(theirs[name], percent=percent) for theirs in audit.references.values())])
-    stages = ["Before", "After", "Change"] if story.run else ["Value"]
+    stages = ["Before", "After", "Change"] if subject.run else ["Value"]
     caption = (
         f"On test data, for lists of {audit.k}. Small figures are 95% intervals, from leaving out groups of users in "
         "turn. A change is unclear where its interval includes zero; pt is percentage points. "
@@ -77,18 +77,18 @@ def every_metric(story: Story) -> Section:
     return Section("Every metric", [table(header, rows, caption=caption)])
 
 
-def _applies(story: Story, name: str) -> bool:
+def _applies(subject: ReportSubject, name: str) -> bool:
     if name == "cold_ndcg":
-        return story.before.counts["cold_users"] > 0
+        return subject.before.counts["cold_users"] > 0
     if name.endswith("_max"):
-        return len(story.before.user_groups) > 2
+        return len(subject.before.user_groups) > 2
     if name in ("rsp", "reo"):
-        return not story.all_new or story.column("item") is not None
-    return not story.all_new or name not in ("head_share", "new_share", "avg_popularity", "upd")
+        return not subject.all_new or subject.column("item") is not None
+    return not subject.all_new or name not in ("head_share", "new_share", "avg_popularity", "upd")
 
 
-def _change(story: Story, name: str) -> Cell:
-    change = story.changes[name]
+def _change(subject: ReportSubject, name: str) -> Cell:
+    change = subject.changes[name]
     if not change.value:
         return Cell(MISSING if change.value is None else "none", tone="quiet")
     shown, tone = cell(change, percent=name in SHARES, signed=True), direction(name, change)
@@ -96,14 +96,14 @@ def _change(story: Story, name: str) -> Cell:
     return Cell(f"{text}, {VERDICTS[tone]}", detail, tone, strong=tone != "quiet")
 
 
-def provenance(story: Story) -> Section:
-    audit, counts = story.before, story.before.counts
+def provenance(subject: ReportSubject) -> Section:
+    audit, counts = subject.before, subject.before.counts
     data: dict[str, object]
     blocks: list[Block] = []
-    if story.run is None:
+    if subject.run is None:
         data = {role.title(): name for role, name in audit.inputs.items() if not role.endswith("_group")}
     else:
-        settings = story.run.settings
+        settings = subject.run.settings
         rows = ", ".join(f"{count:,} {part}" for part, count in settings["rows"].items())
         data = {
             "Interactions": settings["data"],
@@ -124,8 +124,8 @@ def provenance(story: Story) -> Section:
         "Users": f"{counts['users']:,}, of whom {counts['graded_users']:,} have test items",
         "Items": f"{counts['items']:,}, of which {counts['new_items']:,} are new",
         "Test pairs": counts["test_pairs"],
-        "User groups": story.column("user") or "the most active 5%, and the rest",
-        "Item groups": story.column("item") or (None if story.all_new else "the most popular 5%, and the rest"),
+        "User groups": subject.column("user") or "the most active 5%, and the rest",
+        "Item groups": subject.column("item") or (None if subject.all_new else "the most popular 5%, and the rest"),
         "List length": audit.k,
         "MDG depth": audit.mdg_depth,
         "Version": f"evenhand {version('evenhand')}",
@@ -144,8 +144,8 @@ def method_facts(title: str, recipe: dict[str, Any], chosen: dict[str, Any] | No
     return facts(entries, title=f"{title}: {name}")
 
 
-def subtitle(story: Story) -> str:
-    counts = story.before.counts
-    parts = [] if story.run is None else [" repaired by ".join(story.run.audited_model.methods)]
-    parts += [f"{number(counts['users'])} users", f"{number(counts['items'])} {'new ' * story.all_new}items"]
-    return " · ".join([*parts, f"lists of {story.before.k}"])
+def subtitle(subject: ReportSubject) -> str:
+    counts = subject.before.counts
+    parts = [] if subject.run is None else [" repaired by ".join(subject.run.audited_model.methods)]
+    parts += [f"{number(counts['users'])} users", f"{number(counts['items'])} {'new ' * subject.all_new}items"]
+    return " · ".join([*parts, f"lists of {subject.before.k}"])

@@ -10,7 +10,7 @@ from evenhand.report.charts import Axis, Bars, bars
 from evenhand.report.item_sections import reference_bars
 from evenhand.report.markup import render
 from evenhand.report.page import Block, Cell, Section, cell, table
-from evenhand.report.story import Story, heading, short
+from evenhand.report.subject import ReportSubject, heading, short
 
 _MOST_CHARTED, _MOST_ROWS, _LONGEST_LIST, _SAMPLE = 6, 12, 10, 1000
 _BY_HISTORY = (
@@ -21,77 +21,77 @@ _BY_HISTORY = (
 _EXAMPLES = {"A light user": 0.1, "A typical user": 0.5, "A heavy user": 0.9}
 
 
-def user_groups(story: Story) -> Section:
-    graded = [group for group in story.before.user_groups if group.facts["graded"]]
+def user_groups(subject: ReportSubject) -> Section:
+    graded = [group for group in subject.before.user_groups if group.facts["graded"]]
     if not graded:
         return Section("How well users are served", [])
     if len(graded) > 2:
         graded.sort(key=lambda group: -(group.facts["graded"] or 0))
-    charted = [story.group("user", group.name) for group in graded[:_MOST_CHARTED]]
+    charted = [subject.group("user", group.name) for group in graded[:_MOST_CHARTED]]
     which = f" The {len(charted)} largest of {len(graded):,} groups." if len(charted) < len(graded) else ""
     intro = (
         "Optimal puts what each user wants first, and Random shuffles. Where even they differ between groups, that "
         "much of a gap comes from the test data and not from the recommender."
     )
-    charts = [_accuracy(story, charted, metric, which) for metric in ("precision", "recall")]
+    charts = [_accuracy(subject, charted, metric, which) for metric in ("precision", "recall")]
     return Section(
         "How well users are served",
-        [intro if story.before.references else None, *charts, _gaps(story), _by_history(story)],
+        [intro if subject.before.references else None, *charts, _gaps(subject), _by_history(subject)],
     )
 
 
-def _accuracy(story: Story, groups: list[list[GroupResult]], metric: str, which: str) -> Markup:
+def _accuracy(subject: ReportSubject, groups: list[list[GroupResult]], metric: str, which: str) -> Markup:
     series = [
         Bars.of(name, [stages[n].metrics[metric] for stages in groups], colour)
-        for n, (name, _, colour) in enumerate(story.stages)
+        for n, (name, _, colour) in enumerate(subject.stages)
     ]
     series += reference_bars(
-        {ranker: [stages[0].facts[f"{ranker}_{metric}"] for stages in groups] for ranker in story.before.references}
+        {ranker: [stages[0].facts[f"{ranker}_{metric}"] for stages in groups] for ranker in subject.before.references}
     )
-    names = [story.group_name("user", stages[0].name) for stages in groups]
+    names = [subject.group_name("user", stages[0].name) for stages in groups]
     caption = f"{term(metric).meaning} Lines are 95% intervals.{which}"
     return bars(term(metric).title, names, series, Axis(percent=True), caption=caption)
 
 
-def _by_history(story: Story) -> Markup | None:
-    counts = story.before.counts
+def _by_history(subject: ReportSubject) -> Markup | None:
+    counts = subject.before.counts
     rows = [
-        [Cell(name, f"{counts[size]:,} with test items"), *(audit.metrics[metric] for audit in story.audits)]
+        [Cell(name, f"{counts[size]:,} with test items"), *(audit.metrics[metric] for audit in subject.audits)]
         for name, size, metric in _BY_HISTORY
         if counts[size]
     ]
     caption = "Light users are the less active half of those with a history. Cold users have none."
     return (
-        table(["Users", *story.headers("NDCG")], rows, title="Light and cold users", caption=caption)
+        table(["Users", *subject.headers("NDCG")], rows, title="Light and cold users", caption=caption)
         if len(rows) > 1
         else None
     )
 
 
-def _gaps(story: Story) -> Markup | None:
-    gaps, rows = story.user_gaps, []
+def _gaps(subject: ReportSubject) -> Markup | None:
+    gaps, rows = subject.user_gaps, []
     for n in gaps.order[:_MOST_ROWS]:
-        stages, gap = story.group("user", gaps.groups[n].name), gaps.estimate(n)
+        stages, gap = subject.group("user", gaps.groups[n].name), gaps.estimate(n)
         if gap.excludes_zero:
             verdict = Cell("behind", tone="bad", strong=True) if gaps.behind[n] else Cell("ahead")
         else:
             verdict = Cell("could be chance", tone="quiet")
-        name = Cell(short(story.group_name("user", stages[0].name)), f"{stages[0].facts['graded']:,} with test items")
+        name = Cell(short(subject.group_name("user", stages[0].name)), f"{stages[0].facts['graded']:,} with test items")
         rows.append([name, verdict, cell(gap, signed=True), *(group.metrics["ndcg"] for group in stages)])
-    caption = f"The gap is a group's NDCG less everyone else's{' before the repair' if story.run else ''}."
+    caption = f"The gap is a group's NDCG less everyone else's{' before the repair' if subject.run else ''}."
     if len(gaps.groups) > 2:
         caption += (
             f" Its interval is widened for comparing {len(gaps.groups):,} groups; the furthest behind come first."
         )
-    header = [heading(story.column("user") or "group"), "Verdict", "Gap", *story.headers("NDCG")]
+    header = [heading(subject.column("user") or "group"), "Verdict", "Gap", *subject.headers("NDCG")]
     return table(header, rows, title="Is the gap real?", caption=caption, text=2) if rows else None
 
 
-def examples(story: Story) -> Section:
+def examples(subject: ReportSubject) -> Section:
     """Users are chosen by how active they are, not by how their lists changed, and their ids stay out of the page."""
-    run = story.run
+    run = subject.run
     assert run is not None
-    data, test = run.audited_model.data, run.protocol.split.test
+    data, test = run.audited_model.data, run.setup.split.test
     sample = test["user"].gather_every(len(test) // _SAMPLE + 1).unique(maintain_order=True)
     sample = sample.filter(data.users.codes(sample) >= 0)
     codes = data.users.codes(sample)
@@ -100,12 +100,12 @@ def examples(story: Story) -> Section:
     blocks: list[Block] = []
     for n, title in chosen.items():
         wanted = data.items.codes(test.filter(pl.col("user") == sample.slice(n, 1))["item"])
-        theirs = (pl.col("user") == data.users.take(codes[n : n + 1])) & (pl.col("rank") <= story.before.k)
+        theirs = (pl.col("user") == data.users.take(codes[n : n + 1])) & (pl.col("rank") <= subject.before.k)
         before, after = (lists.filter(theirs).sort("rank")["item"] for lists in (run.base_lists, run.lists))
         columns = {}
         for stage, items in (("Before", before), ("After", after)):
             ids = items.cast(pl.String).to_frame("id")
-            names = ids.join(story.items, on="id", how="left", maintain_order="left")["name"].fill_null(ids["id"])
+            names = ids.join(subject.items, on="id", how="left", maintain_order="left")["name"].fill_null(ids["id"])
             entries = zip(names, np.isin(data.items.codes(items), wanted), ~items.is_in(before.implode()), strict=True)
             columns[stage] = [(short(name), hit, added) for name, hit, added in entries][:_LONGEST_LIST]
         blocks.append(render("lists.html", title=title, count=f"{data.user_counts[codes[n]]:,}", columns=columns))

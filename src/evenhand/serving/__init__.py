@@ -1,1 +1,1 @@
-"""The ways in which a model reaches users beyond a batch: visitors, another ranker's scores, and exported vectors."""
+"""A model as a pipeline, the one path that serves its requests, and its export. Start at `pipeline.py`."""

@@ -49,7 +49,7 @@ def export(model: Pipeline, folder: str | os.PathLike[str]) -> list[Path]:
         among = "" if model.repair.pool is None else f" among its pool of {len(model.repair.pool):,} items"
         logging.getLogger("evenhand").warning(
             f"This export is for lists of k={model.repair.k}{among}. Longer lists, or fewer items, lose more accuracy: "
-            "for those, repair with that --k or --pool."
+            "for those, repair with that `k` or `pool`."
         )
     return [Path(folder, name) for name in tables]
 

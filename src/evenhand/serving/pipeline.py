@@ -171,7 +171,7 @@ class Pipeline:
         if blank and blank == len(pool):
             raise InputError(
                 f"This {method} model cannot score the pool: its items have no interactions, and the model "
-                "has no content or factors for them. Train a content model, such as content-knn, with --items."
+                "has no content or factors for them. Train a content model, such as content-knn, with `items`."
             )
         if blank:
             logging.getLogger("evenhand").warning(
@@ -185,6 +185,6 @@ def stage_for(repair: FittedRepair, scorer: Scorer, users: Dataset) -> Stage:
     if stage is None:
         raise InputError(
             f"{repair.recipe.method} has a part for each user that it cannot work out in this request. "
-            "Add the new users with `evenhand update`, or use a repair such as balance."
+            "Add the new users with `update`, or use a repair such as balance."
         )
     return stage

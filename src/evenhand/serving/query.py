@@ -151,7 +151,7 @@ class Query(NamedTuple):
         if what and len(matrix.data) < len(items) and len(unknown := np.flatnonzero((items < 0) & (rows >= 0))):
             _log.warning(
                 f"Passed over {len(unknown):,} of {len(items):,} rows of {what}: the model does not know their item "
-                f"(such as {pairs.items[int(unknown[0])]!r}). Give it later items with `evenhand update`."
+                f"(such as {pairs.items[int(unknown[0])]!r}). Give it later items with `update`."
             )
         return matrix
 

@@ -100,7 +100,7 @@ class Recommender:
         if scorer is None:
             raise InputError(
                 f"This {self.model.trainer.method} model cannot score a user whom it does not know from their history. "
-                "Pass your own scores to `rerank`, or add the user with `evenhand update`."
+                "Pass your own scores to `rerank`, or add the user with `update`."
             )
         scorer = scorer if query.scored else self.model.scorers_for(users, scorer)[-1]
         return rank(scorer, self.model.policy, users, _request(query, users.blocked))

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats
+from evenhand.kernels.decorators import kernel
 from evenhand.ranking.engine import Request, top_k
 from evenhand.serving.pipeline import Pipeline
 
@@ -23,7 +24,7 @@ class ScoreScale:
     base: Pipeline
 
     def fitted(self, indptr: Array, scores: Floats, users: Codes | None, items: Codes) -> Floats:
-        """Each user's pairs end where `indptr` says. Without codes they are visitors, and compared with a sample."""
+        """Each user's pairs end where `indptr` says. Without codes the users are unknown, and compared with a sample."""
         own = np.full(len(items), -np.inf, np.float32) if users is None else self.base.scorer.pairs(users, items)
         values = scores.astype(np.float32)
         if changed := _to_scale(indptr, values, own, self._best_scores):

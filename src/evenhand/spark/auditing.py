@@ -50,7 +50,19 @@ def audit(
     references: bool = True,
     **rule: Unpack[RuleOptions],
 ) -> Audit:
-    """`evenhand.audit` of Spark DataFrames or paths of Parquet, with the same result and intervals."""
+    """Audit lists on a cluster, with the same result and intervals as on one machine.
+
+    Args:
+        lists, train, test, exclude, candidates, users: Spark DataFrames, or paths of Parquet.
+        k, pool, mdg_depth, items, user_group, item_group, require, mdg_shares, intervals, references, **rule: As in
+            `evenhand.audit`.
+
+    Returns:
+        The `Audit`.
+
+    Example:
+        >>> ehs.audit(lists, train=train, test=test)["gini"]  # doctest: +SKIP
+    """
     requirements = check_options(require, mdg_shares)
     excluded = tables.excluded(exclude)
     event_rule = EventRule.of(train, **rule)

@@ -31,7 +31,7 @@ class Place(NamedTuple):
         return np.where(tied, np.cumsum(tied) <= self.ties, counts > self.least_active)
 
     def keys(self, own: Array) -> Array:
-        """The keys that a `Evaluator` of all users gives, from those of a grader of this shard."""
+        """The keys that a `Evaluator` of all users gives, from those of a evaluator of this shard."""
         return own + np.where(own > 0, self.with_data_before, -self.without_data_before)
 
 

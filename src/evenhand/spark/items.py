@@ -39,7 +39,7 @@ class Items(Dataset):
         user_group: str | None,
         rule: EventRule,
     ) -> Self:
-        """The items of the census, of the items table, and `more`."""
+        """The items of the counts, of the items table, and `more`."""
         table = None if items is None else read_side_table(on_driver(items, "the items table"), "item")
         ids = Ids.of(*more, global_counts.items["item"], *id_column(table))
         counts = np.zeros(len(ids), np.int64)

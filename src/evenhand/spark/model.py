@@ -40,6 +40,12 @@ _log = logging.getLogger("evenhand")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SparkModel:
+    """A factor model whose users stay on the cluster. `import_model` gives one.
+
+    Example:
+        >>> ehs.import_model(als, train=train).repair(eh.Balance(), valid).recommend()  # doctest: +SKIP
+    """
+
     item_side: Model
     """The model without its users: the item factors, and what a repair keeps for each item."""
     by_user: dict[str, DataFrame]
@@ -60,7 +66,18 @@ class SparkModel:
         pool: Any = None,
         candidates: SparkSource | None = None,
     ) -> DataFrame:
-        """`Model.recommend` as a Spark DataFrame, which is computed when it is used."""
+        """Give each user's top k.
+
+        Args:
+            users: A DataFrame with a user column. None is everyone.
+            k, exclude, pool, candidates: As in `Model.recommend`.
+
+        Returns:
+            A DataFrame of `user, item, rank, score`, which is computed when it is used.
+
+        Example:
+            >>> on_spark.recommend(k=10).write.parquet("lists")  # doctest: +SKIP
+        """
         check_k(k)
         sent, items = self._sent, self._pool(pool)
         given = self._tables(exclude)
@@ -102,7 +119,18 @@ class SparkModel:
         k: int = 10,
         mdg_depth: int | None = None,
     ) -> "SparkModel":
-        """`method.fit`, on one executor and a sample of the users. Only what it learns of the items comes back."""
+        """Fit a repair, on one executor and a sample of the users. Only what it learns of the items comes back.
+
+        Args:
+            method: A repair that keeps a scale and a price for each item.
+            valid, pool, k, mdg_depth: As in its `fit`.
+
+        Returns:
+            A new `SparkModel`.
+
+        Example:
+            >>> on_spark.repair(eh.Balance(max_loss=0.03), valid)  # doctest: +SKIP
+        """
         check_k(k)
         if not isinstance(method, Repair) or not method.exportable:
             raise InputError("On Spark a repair must keep a scale and a price for each item, as eh.Balance() does.")
@@ -116,7 +144,14 @@ class SparkModel:
         return replace(self, item_side=job.run(self.item_side, self._sent, given, self.n_users))
 
     def factors(self) -> tuple[DataFrame, DataFrame]:
-        """`user, factors` and `item, factors` with the repair folded in, as `Model.export` writes them."""
+        """Give the factors with the repair folded in, as `Model.export` writes them.
+
+        Returns:
+            DataFrames of `user, factors` and of `item, factors`.
+
+        Example:
+            >>> users, items = on_spark.factors()  # doctest: +SKIP
+        """
         sent, basis = self._sent, None
         items = cast(FactorScorer, self.item_side.scorer).item_factors
 
@@ -187,7 +222,21 @@ def import_model(
     item_group: str | None = None,
     **rule: Unpack[RuleOptions],
 ) -> SparkModel:
-    """From Spark's own `ALSModel`, or from both sides' factors; and the interactions that it was trained on."""
+    """Make a model of Spark's own ALS, or of both sides' factors.
+
+    Args:
+        als: A fitted `pyspark.ml` `ALSModel`.
+        train: The interactions that it was trained on.
+        user_factors, item_factors: In place of `als`, DataFrames of ids and `factors`.
+        users, items, user_group, item_group: See `SideTables`.
+        **rule: What counts as a positive; see `EventRule`.
+
+    Returns:
+        The `SparkModel`.
+
+    Example:
+        >>> on_spark = ehs.import_model(als, train=train)  # doctest: +SKIP
+    """
     if als is not None and user_factors is None and item_factors is None and hasattr(als, "userFactors"):
         user_factors, item_factors = als.userFactors, als.itemFactors
     elif als is not None or user_factors is None or item_factors is None:

@@ -43,7 +43,7 @@ def test_a_wrong_or_missing_file_is_refused_and_not_kept(mirror, tmp_path, fault
     (served / "u.data").unlink()
     if fault == "changed":
         (served / "u.data").write_text("something else")
-    with pytest.raises(InputError, match=f"{message}.*--data"):
+    with pytest.raises(InputError, match=f"{message}.*`data"):
         corpora.download_movielens(tmp_path / "downloads", url)
     assert not list((tmp_path / "downloads").iterdir())
 

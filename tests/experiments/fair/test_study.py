@@ -9,8 +9,8 @@ import pytest
 import evenhand as eh
 from evenhand import registry
 from evenhand.experiments.reproductions.fair import parts as study_parts
-from evenhand.experiments.reproductions.fair.bench import Bench
 from evenhand.experiments.reproductions.fair.corpora import CORPORA
+from evenhand.experiments.reproductions.fair.experiment import Experiment
 from evenhand.models.baselines.simple import Popular
 
 pytest.importorskip("torch")
@@ -78,7 +78,7 @@ def test_a_study_resumes_and_averages_its_runs(folder, tmp_path, monkeypatch):
     each = [
         compare(tmp_path, folder, methods=["popular"], runs=1, seed=seed)[1]["popular"].mean["rsp"] for seed in (0, 1)
     ]
-    monkeypatch.setattr(Bench, "train", None)
+    monkeypatch.setattr(Experiment, "train", None)
     row = compare(tmp_path, folder, methods=["popular"], runs=2)[1]["popular"]
     assert (row.mean["rsp"], row.sd["rsp"]) == pytest.approx((np.mean(each), stdev(each)))
 
@@ -94,9 +94,9 @@ def test_other_settings_are_not_served_from_the_cache(folder, tmp_path):
 def test_nobody_is_offered_themselves():
     ends = np.random.default_rng(0).integers(30, size=(2, 300))
     pairs = pl.DataFrame({"user": ends[0], "item": ends[1]}).filter(pl.col("user") != pl.col("item"))
-    bench = Bench.of(CORPORA["wiki-vote"], pairs, None, 0)
-    assert bench.whole.shard.seen.diagonal().all()
-    assert not bench.sampled.shard.candidates.diagonal().any()
+    experiment = Experiment.of(CORPORA["wiki-vote"], pairs, None, 0)
+    assert experiment.whole.shard.seen.diagonal().all()
+    assert not experiment.sampled.shard.candidates.diagonal().any()
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,13 @@ import evenhand as eh
 from evenhand.cli import options
 from evenhand.cli.files import Files, reads_files, writing
 from evenhand.cli.show import gate, show_audit
+from evenhand.io.sources import SideTables
 
 
 @reads_files
 def audit(
     files: Files,
+    tables: SideTables,
     lists: Annotated[Path, Argument(metavar="LISTS", help="A table of user, item, and rank or score.")],
     train: Annotated[list[Path], Option(help="The interactions that the model was trained on. Repeatable.")],
     test: Annotated[Path, Option(help="The held-out interactions.")],
@@ -22,10 +24,6 @@ def audit(
     candidates: options.Candidates = None,
     k: options.K = 10,
     mdg_depth: options.MdgDepth = None,
-    users: options.Users = None,
-    items: options.Items = None,
-    user_group: options.UserGroup = None,
-    item_group: options.ItemGroup = None,
     repeats: options.Repeats = None,
     json: Annotated[Path | None, Option(help="Write the audit as JSON.")] = None,
     html: Annotated[Path | None, Option(help="Write the report.")] = None,
@@ -42,12 +40,9 @@ def audit(
             pool=files(pool),
             candidates=files(candidates),
             mdg_depth=mdg_depth,
-            users=files(users),
-            items=files(items),
-            user_group=user_group,
-            item_group=item_group,
             repeats=repeats,
             require=require or [],
+            **tables,
         )
         if html is not None:
             result.to_html(html)

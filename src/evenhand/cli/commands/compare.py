@@ -10,6 +10,7 @@ from evenhand.cli.files import Files, reads_files
 from evenhand.cli.settings import by_method, method_with
 from evenhand.cli.show import number, show_table
 from evenhand.errors import InputError
+from evenhand.io.sources import SideTables
 from evenhand.registry import MODELS, REPAIRS
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 @reads_files
 def compare(
     files: Files,
+    tables: SideTables,
     interactions: options.LogOrSplit,
     out: options.OutFolder,
     models: Annotated[
@@ -43,14 +45,10 @@ def compare(
     seeds: Annotated[int, Option(min=1, help="How many seeds. Each splits a log anew.")] = 3,
     seed: Annotated[int, Option(min=0, help="The first seed.")] = 0,
     settings: options.MethodSettings = None,
-    users: options.Users = None,
-    items: options.Items = None,
     by: options.By = None,
     test_from: options.TestFrom = None,
     k: options.K = 10,
     mdg_depth: options.MdgDepth = None,
-    user_group: options.UserGroup = None,
-    item_group: options.ItemGroup = None,
     content: options.Content = None,
     repeats: options.Repeats = None,
 ) -> None:
@@ -74,17 +72,14 @@ def compare(
         metric=metric,
         strengths=STRENGTHS if strengths is None else _numbers(strengths),
         seeds=range(seed, seed + seeds),
-        users=files(users),
-        items=files(items),
         by=by,
         test_from=test_from,
         k=k,
         mdg_depth=mdg_depth,
-        user_group=user_group,
-        item_group=item_group,
         content=options.columns(content),
         repeats=repeats,
         out=out,
+        **tables,
     )
     _show(result)
     print(f"Open {out / 'report.html'}; every figure is in {out / 'compare.json'}.")

@@ -1,6 +1,5 @@
 """`methods`: what there is, from the registry."""
 
-import inspect
 import json
 import textwrap
 from collections.abc import Mapping
@@ -43,7 +42,7 @@ def _described(name: str) -> dict[str, Any]:
         "exportable": method.exportable,
         "export_needs": method.export_needs,
         "serves_one_user": method.serves_one_user,
-        "details": inspect.cleandoc(method.__doc__ or ""),
+        "details": method.details,
         "settings": {
             setting: {"default": one.get("default"), "values": _values(one), "meaning": one.get("description", "")}
             for setting, one in schema.items()

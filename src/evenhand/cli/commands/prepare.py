@@ -10,6 +10,7 @@ from evenhand.cli import options
 from evenhand.cli.files import Files, reads_files, writing
 from evenhand.cli.settings import method_with
 from evenhand.cli.show import saved
+from evenhand.io.sources import SideTables
 from evenhand.registry import MODELS
 
 
@@ -36,14 +37,11 @@ def split(
 @reads_files
 def train(
     files: Files,
+    tables: SideTables,
     method: Annotated[str, Argument(metavar="METHOD", help=f"One of: {', '.join(MODELS)}.")],
     train: options.Train,
     out: options.OutModel,
     valid: Annotated[Path | None, Option(help="Held-out interactions, to choose settings and epochs on.")] = None,
-    users: options.Users = None,
-    items: options.Items = None,
-    user_group: options.UserGroup = None,
-    item_group: options.ItemGroup = None,
     content: options.Content = None,
     repeats: options.Repeats = None,
     settings: options.Settings = None,
@@ -55,12 +53,9 @@ def train(
         model = trainer.fit(
             files(train),
             files(valid),
-            users=files(users),
-            items=files(items),
-            user_group=user_group,
-            item_group=item_group,
             content=options.columns(content),
             repeats=repeats,
+            **tables,
         )
         saved(model, out)
 
@@ -68,15 +63,12 @@ def train(
 @reads_files
 def import_model(
     files: Files,
+    tables: SideTables,
     train: options.Train,
     out: options.OutModel,
     user_factors: Annotated[Path | None, Option(help="A table of user, factors; or .npy, or implicit's .npz.")] = None,
     item_factors: Annotated[Path | None, Option(help="The same for items.")] = None,
     scores: Annotated[Path | None, Option(help="A table of user, item, score, in place of factors.")] = None,
-    users: options.Users = None,
-    items: options.Items = None,
-    user_group: options.UserGroup = None,
-    item_group: options.ItemGroup = None,
     repeats: options.Repeats = None,
     check_fit: Annotated[bool, Option(help="Refuse factors that do not fit the training pairs.")] = True,
 ) -> None:
@@ -87,11 +79,8 @@ def import_model(
             user_factors=files(user_factors),
             item_factors=files(item_factors),
             scores=files(scores),
-            users=files(users),
-            items=files(items),
-            user_group=user_group,
-            item_group=item_group,
             check_fit=check_fit,
             repeats=repeats,
+            **tables,
         )
         saved(model, out)

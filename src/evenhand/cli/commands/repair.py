@@ -10,12 +10,14 @@ from evenhand.cli import options
 from evenhand.cli.files import Files, reads_files, writing
 from evenhand.cli.settings import method_with
 from evenhand.cli.show import saved, show_curve
+from evenhand.io.sources import SideTables
 from evenhand.registry import REPAIRS
 
 
 @reads_files
 def repair(
     files: Files,
+    tables: SideTables,
     method: Annotated[str, Argument(metavar="METHOD", help=f"One of: {', '.join(REPAIRS)}.")],
     model: options.StoredModel,
     out: options.OutModel,
@@ -27,10 +29,6 @@ def repair(
     max_loss: options.MaxLoss = None,
     strength: options.Strength = None,
     budget_on: options.BudgetOn = None,
-    users: options.Users = None,
-    items: options.Items = None,
-    user_group: options.UserGroup = None,
-    item_group: options.ItemGroup = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
 ) -> None:
@@ -46,10 +44,7 @@ def repair(
             pool=files(pool),
             k=k,
             mdg_depth=mdg_depth,
-            users=files(users),
-            items=files(items),
-            user_group=user_group,
-            item_group=item_group,
+            **tables,
         )
         show_curve(repaired.repair)
         saved(repaired, out)

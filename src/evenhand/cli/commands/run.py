@@ -12,16 +12,16 @@ from evenhand.cli.files import Files, reads_files
 from evenhand.cli.settings import method_with
 from evenhand.cli.show import gate, show_run
 from evenhand.errors import InputError
+from evenhand.io.sources import SideTables
 from evenhand.registry import MODELS, REPAIRS
 
 
 @reads_files
 def run(
     files: Files,
+    tables: SideTables,
     interactions: options.LogOrSplit,
     out: options.OutFolder,
-    users: options.Users = None,
-    items: options.Items = None,
     by: options.By = None,
     test_from: options.TestFrom = None,
     model: Annotated[
@@ -37,8 +37,6 @@ def run(
     ] = None,
     k: options.K = 10,
     mdg_depth: options.MdgDepth = None,
-    user_group: options.UserGroup = None,
-    item_group: options.ItemGroup = None,
     content: options.Content = None,
     repeats: options.Repeats = None,
     require: options.Require = None,
@@ -54,8 +52,6 @@ def run(
         raise InputError("Name the --model whose settings you are giving.")
     result = eh.run(
         files(interactions),
-        users=files(users),
-        items=files(items),
         by=by,
         test_from=test_from,
         model=method_with(model, MODELS, for_model, seed=seed) if model and for_model else model,
@@ -64,13 +60,12 @@ def run(
         ),
         k=k,
         mdg_depth=mdg_depth,
-        user_group=user_group,
-        item_group=item_group,
         content=options.columns(content),
         repeats=repeats,
         require=require or [],
         seed=seed,
         out=out,
+        **tables,
     )
     show_run(result, out)
     gate(result.repaired, passed=result.passed)

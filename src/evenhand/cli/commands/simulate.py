@@ -10,12 +10,14 @@ from evenhand.cli import options
 from evenhand.cli.files import Files, reads_files
 from evenhand.cli.settings import by_method, method_with
 from evenhand.cli.show import interval, number, show_table
+from evenhand.io.sources import SideTables
 from evenhand.registry import MODELS, REPAIRS
 
 
 @reads_files
 def simulate(
     files: Files,
+    tables: SideTables,
     out: options.OutFolder,
     interactions: Annotated[
         Path | None, Argument(help="A log, whose pairs are what users want. Default: a synthetic marketplace.")
@@ -38,10 +40,6 @@ def simulate(
     history: Annotated[float, Option(help="The share of the first items' pairs that is known at the start.")] = 0.2,
     position_bias: Annotated[float, Option(help="A user looks at a slot with chance rank ** -this.")] = 0.5,
     repeats: Annotated[bool, Option("--repeats", help="Let an item that a user passed over come again.")] = False,
-    users: options.Users = None,
-    items: options.Items = None,
-    user_group: options.UserGroup = None,
-    item_group: options.ItemGroup = None,
     content: options.Content = None,
     seed: options.Seed = 0,
 ) -> None:
@@ -63,10 +61,6 @@ def simulate(
         shelf_model=method(shelf_model, MODELS),
         max_loss=max_loss,
         strength=strength,
-        users=files(users),
-        items=files(items),
-        user_group=user_group,
-        item_group=item_group,
         content=options.columns(content),
         min_rating=files.options["min_rating"],
         out=out,
@@ -79,6 +73,7 @@ def simulate(
         history=history,
         position_bias=position_bias,
         repeats=repeats,
+        **tables,
     )
     first, *others = result.policies
     columns = {first: {name: number(found.value) for name, found in result.final(first).items()}}

@@ -16,7 +16,22 @@ from evenhand.io.sources import Source
 def sample_candidates(
     test: Source, *, avoid: Source | list[Source], negatives: int = 10, seed: int = 0
 ) -> pl.DataFrame:
-    """Each test user's test items, and `negatives` random items that they have in neither `test` nor `avoid`."""
+    """Draw the pairs for an evaluation on sampled candidates.
+
+    Args:
+        test: The held-out interactions.
+        avoid: More interactions whose items are never drawn for their user, such as the training data.
+        negatives: How many items to draw for each test user.
+        seed: Of the draws.
+
+    Returns:
+        A table of `user, item`: each test user's test items, and the drawn ones.
+
+    Example:
+        >>> pairs = eh.sample_candidates(split.test, avoid=[split.train], negatives=5)
+        >>> len(pairs) == len(split.test) + 5 * split.test["user"].n_unique()
+        True
+    """
     tables = [read_more(test, EventRule.of(test), "the test data", times=False).positives]
     tables += [read_pairs(source) for source in each(avoid)]
     users, items = (Ids.of(*(table[side] for table in tables)) for side in ("user", "item"))

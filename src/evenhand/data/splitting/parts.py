@@ -22,6 +22,21 @@ EXTRAS = ("ungraded", "rejected")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
+    """A log in three parts, as `split` gives it. `run` and `compare` take one in place of a log.
+
+    Args:
+        train: What a model learns from: `user, item`, and the log's details such as `timestamp`.
+        valid: What settings and strengths are chosen on.
+        test: What the result is graded on.
+        ungraded: Later events of pairs that occurred earlier, which only a refit learns from.
+        rejected: The pairs that were rated low or returned.
+        rule: How the log was read.
+
+    Example:
+        >>> len(split.train) > len(split.valid) > 0
+        True
+    """
+
     train: pl.DataFrame
     """Every positive event of the training part."""
     valid: pl.DataFrame
@@ -42,7 +57,19 @@ class Split:
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str]) -> "Split":
-        """What `save` wrote. The validation and test parts may have no rows."""
+        """Open a stored split. Its validation and test parts may have no rows.
+
+        Args:
+            folder: What `save` or `evenhand split` wrote.
+
+        Returns:
+            The split.
+
+        Example:
+            >>> split.save("parts")
+            >>> eh.Split.read("parts").test.equals(split.test)
+            True
+        """
         return cls.of(folder)
 
     @classmethod
@@ -59,9 +86,9 @@ class Split:
             own = EventRule.of(paths["train"])
         rule = own.with_options(given, **options)
         if rule.min_rating != own.min_rating:
-            raise InputError("--min-rating applies when a log is split. Give it to `evenhand split`.")
+            raise InputError("`min_rating` applies when a log is split. Give it to `split`.")
         if rule.repeats != own.repeats and sources["ungraded"] is not None:  # Its repeats are already out of the test.
-            raise InputError("--repeats applies when a log is split. Give it to `evenhand split`.")
+            raise InputError("`repeats` applies when a log is split. Give it to `split`.")
         logs = {"train": read_log(sources.pop("train"), rule)}
         for name, source in sources.items():
             if source is not None:
@@ -76,7 +103,12 @@ class Split:
     def save(self, folder: str | os.PathLike[str], *, replacing: str | os.PathLike[str] | None = None) -> None:
         """Write `train.parquet`, `valid.parquet` and `test.parquet`, and the extras that have rows: all or none.
 
-        An earlier split's extras, in `folder` or in the folder that this one is `replacing`, are emptied.
+        Args:
+            folder: Where to write them. An earlier split's extras there are emptied.
+            replacing: The folder that this one will take the place of, whose extras are emptied too.
+
+        Example:
+            >>> split.save("parts")
         """
         tables = {name: getattr(self, name) for name in (*PARTS, *EXTRAS)}
         for name in EXTRAS:

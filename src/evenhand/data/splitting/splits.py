@@ -45,18 +45,26 @@ def split(
         seed: Of the random choices.
         **rule: What counts as a positive, and `repeats`; see `EventRule`. Without repeats a pair belongs to the part
             of its first event, so that none is in two parts.
+
+    Returns:
+        The `Split`.
+
+    Example:
+        >>> parts = eh.split(market.interactions, "time")
+        >>> parts.train["timestamp"].max() <= parts.test["timestamp"].min()
+        True
     """
     if by is not None and by not in get_args(By):
         raise InputError(f"Cannot split by {by!r}. Choose from: {', '.join(get_args(By))}.")
     if test_from is not None and by not in (None, "time"):
-        raise InputError(f"--test-from makes a split by time, so leave out --by {by}.")
+        raise InputError(f"`test_from` makes a split by time, so leave out `by={by}`.")
     if not (valid >= 0 and test >= 0 and valid + (test if test_from is None else 0) < 1):
         raise InputError(f"The validation and test shares ({valid} and {test}) must leave some data for training.")
     if seed < 0:
         raise InputError(f"The seed cannot be negative: {seed}.")
     log = read_log(interactions, EventRule.of(interactions, **rule))
     if (by == "time" or test_from is not None) and not log.has_times:
-        raise InputError("A split by time needs a time in every row. Name their column with --timestamp-column.")
+        raise InputError("A split by time needs a time in every row. Name their column with `timestamp_column`.")
     rows, keys = _in_order(log)
     times = rows["timestamp"].to_physical().to_numpy() if log.has_times else np.zeros(0, np.int64)
     starts_pair = _differs_from_last(keys)
@@ -65,7 +73,7 @@ def split(
     if again := np.count_nonzero(~starts_unit):
         _log.warning(
             f"{again:,} rows repeat a (user, item) pair; each pair counts once. Where items are bought again, and "
-            "should be listed again, give --repeats."
+            "should be listed again, give `repeats`."
         )
     random = np.random.default_rng(seed)
     if by == "time" or (by is None and (test_from is not None or _tells_order(times))):
@@ -144,7 +152,7 @@ def _starts(times: Array, valid: float, test: float, test_start: datetime | None
         n_test = len(times) - int(np.searchsorted(ordered, first))
         if not 0 < n_test < len(times):
             period = " to ".join(np.datetime_as_string(ordered[[0, -1]].astype("datetime64[us]"), "D"))
-            raise InputError(f"--test-from {test_start} is not inside the log, which runs from {period}.")
+            raise InputError(f"`test_from={test_start}` is not inside the log, which runs from {period}.")
     # A part starts at the first time after the last row that is not its own.
     ends = np.searchsorted(
         ordered, ordered[np.maximum(len(times) - np.array([n_test + n_valid, n_test]), 1) - 1], "right"
@@ -152,7 +160,7 @@ def _starts(times: Array, valid: float, test: float, test_start: datetime | None
     if (np.diff([0, *ends, len(times)]) < [1, valid > 0, n_test > 0]).any():
         raise InputError(
             f"There are too few distinct times ({len(np.unique(times)):,}) to fill each part of a split by time. "
-            "Give --by random."
+            "Give `by='random'`."
         )
     starts: Array = np.append(ordered, never)[ends]
     if test_start is not None:

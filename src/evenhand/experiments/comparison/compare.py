@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, Unpack
 
 from evenhand import registry
+from evenhand.data.dataset import DataOptions, separated
 from evenhand.data.splitting.parts import Split
 from evenhand.data.splitting.splits import By, split
 from evenhand.errors import InputError
@@ -19,9 +20,9 @@ from evenhand.experiments.result_cache import ResultCache
 from evenhand.experiments.run import default_model, named_model
 from evenhand.experiments.setup import EvaluationSetup, is_split, require_split
 from evenhand.io.output.atomic import check_folder, require_other_than
-from evenhand.io.readers.event_rule import EventRule, RuleOptions
+from evenhand.io.readers.event_rule import EventRule
 from evenhand.io.readers.logs import read_log
-from evenhand.io.sources import GroupColumns, Source, table_name, table_names
+from evenhand.io.sources import Source, table_name, table_names
 from evenhand.method import Method
 from evenhand.models.trainer import Trainer
 from evenhand.repairs.repair import DEFAULT_MAX_LOSS, Repair
@@ -48,30 +49,46 @@ def compare(
     metric: str | None = None,
     strengths: Sequence[float] = STRENGTHS,
     seeds: int | Sequence[int] = 3,
-    users: Source | None = None,
-    items: Source | None = None,
     by: By | None = None,
     test_from: str | date | None = None,
     k: int = 10,
     mdg_depth: int | None = None,
-    user_group: GroupColumns = None,
-    item_group: GroupColumns = None,
     content: Sequence[str] | None = None,
     out: str | os.PathLike[str] | None = None,
-    **rule: Unpack[RuleOptions],
+    **options: Unpack[DataOptions],
 ) -> Comparison:
-    """Measure each model alone and with each repair, and name the fairest by `metric` within `max_loss`.
+    """Measure each model alone and with each repair, and name the fairest within a budget.
 
-    Losses are against the first model. `seeds` is how many, or which; each splits a log anew and seeds every method.
-    By default the repairs are all that suit the split, and `[]` is none. With `out`, the result is saved there, and
-    so is each finished step: the same call again goes on where it stopped. The other arguments are as in `run`.
+    Args:
+        interactions: A log, or a `Split` or its folder.
+        models: Names, methods or, with a split, fitted models. Losses are against the first.
+        repairs: Names or methods. By default all that suit the split; `[]` is none.
+        max_loss: The budget.
+        metric: What decides the best. By default `gini`; `rsp` with an item group; `mdg_min10` for new items.
+        strengths: Those of the trade-off curves.
+        seeds: How many, or which. Each splits a log anew and seeds every method.
+        by, test_from, k, mdg_depth, content: As in `run`.
+        out: A folder for the result and for each finished step, so that the same call goes on where it stopped.
+        **options: The tables `users` and `items` with their columns `user_group` and `item_group` (see `SideTables`),
+            and what counts as a positive (see `EventRule`).
+
+    Returns:
+        The `Comparison`.
+
+    Example:
+        >>> found = eh.compare(split, models=model, repairs="magnitude", strengths=[], seeds=1)
+        >>> [entry.name for entry in found.entries]
+        ['als', 'als + magnitude']
     """
+    tables, rule = separated(options)
     chosen_seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(seeds))
     _check(max_loss, metric, strengths, chosen_seeds)
     grid = sorted({float(strength) for strength in strengths} - {0})
     if out is not None:
         check_folder(out, OUTPUTS)
-        require_other_than((Path(out, name) for name in OUTPUTS), (interactions, users, items))
+        require_other_than(
+            (Path(out, name) for name in OUTPUTS), (interactions, tables.get("users"), tables.get("items"))
+        )
         check_folder(Path(out, "progress"))
     starts = [named_model(model, 0) for model in _several(models)]
     methods = [_budgeted(repair, max_loss) for repair in _several(repairs)]
@@ -81,29 +98,26 @@ def compare(
         if isinstance(interactions, Split) or is_split(interactions)
         else read_log(interactions, EventRule.of(interactions, **rule))
     )
-    protocol = EvaluationSetup.read(
+    setup = EvaluationSetup.read(
         interactions if log is None else log,
         by=by,
         test_from=test_from,
         rule=rule,
         seed=chosen_seeds[0],
-        users=users,
-        items=items,
-        user_group=user_group,
-        item_group=item_group,
         content=content,
         k=k,
         mdg_depth=mdg_depth,
+        tables=tables,
     )
-    if protocol.split.valid.is_empty():
+    if setup.split.valid.is_empty():
         raise InputError("The split has no validation rows, and the best method is chosen on those.")
     if any(isinstance(start, Model) for start in starts):  # All models then learn from the training part alone.
-        protocol = replace(protocol, refits=False)
+        setup = replace(setup, refits=False)
     for fitted in (start for start in starts if isinstance(start, Model)):
         with suppress(InputError):  # The round reports it as that model's failure.
-            protocol = protocol.grouped_like(protocol.adopt(fitted))
-    cold = protocol.pool is not None
-    starts = starts or [default_model(protocol, 0)]
+            setup = setup.grouped_like(setup.adopt(fitted))
+    cold = setup.pool is not None
+    starts = starts or [default_model(setup, 0)]
     if repairs is None:
         methods = [_budgeted(name, max_loss) for name in (NEW_ITEM_REPAIRS if cold else CATALOGUE_REPAIRS)]
     contenders = _labelled(starts), _labelled(methods)
@@ -112,8 +126,8 @@ def compare(
     measured: dict[tuple[str, str | None], list[Measured]] = defaultdict(list)
     for seed in chosen_seeds:
         if log is not None and seed != chosen_seeds[0]:
-            protocol = replace(protocol, split=split(log, by, test_from=test_from, seed=seed))
-        for one in Round(protocol, seed, grid, result_cache).measure(*contenders):
+            setup = replace(setup, split=split(log, by, test_from=test_from, seed=seed))
+        for one in Round(setup, seed, grid, result_cache).measure(*contenders):
             measured[one.model, one.repair].append(one)
     entries = [Entry.of(each) for each in measured.values()]
     if not any(entry.test for entry in entries):
@@ -121,17 +135,15 @@ def compare(
 
     settings = {
         "data": table_name(interactions),
-        **table_names(users=users, items=items),
-        **protocol.described(given=log is None),
+        **table_names(users=tables.get("users"), items=tables.get("items")),
+        **setup.described(given=log is None),
         "new_items": cold,
-        "k": protocol.k,
-        "mdg_depth": protocol.mdg_depth,
-        "user_group": protocol.user_group,
-        "item_group": protocol.item_group,
+        "k": setup.k,
+        "mdg_depth": setup.mdg_depth,
         "seeds": chosen_seeds,
         "strengths": grid,
     }
-    metric = metric or ("mdg_min10" if cold else "rsp" if protocol.item_group else "gini")
+    metric = metric or ("mdg_min10" if cold else "rsp" if setup.tables["item_group"] else "gini")
     result = Comparison(entries, metric, max_loss, settings)
     if out is not None:
         result.save(out)

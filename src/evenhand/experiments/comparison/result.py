@@ -116,6 +116,18 @@ class Entry:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Reportable):
+    """What `compare` gives.
+
+    Attributes:
+        entries: One for each model alone, and for each with each repair.
+        best: The fairest within the budget on validation data, if there is one.
+        ranking: The entries, best first.
+
+    Example:
+        >>> len(eh.compare(split, models=model, repairs=[], seeds=1).to_frame())
+        1
+    """
+
     _page = "evenhand.report.compare:compare_page"
 
     entries: list[Entry]
@@ -167,6 +179,7 @@ class Comparison(Reportable):
         return [name for name in dict.fromkeys((self.metric, *usual, "ugf_ndcg")) if name != "ndcg"][:4]
 
     def status(self, entry: Entry) -> str:
+        """How the entry did on validation data, in a few words."""
         if entry.error is not None:
             failed = sum(seed.result is None for seed in entry.seeds)
             return "failed" if failed == len(entry.seeds) else f"{failed} of {len(entry.seeds)} seeds failed"
@@ -184,6 +197,7 @@ class Comparison(Reportable):
         return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
 
     def to_dict(self) -> dict[str, Any]:
+        """What `to_json` writes."""
         return {
             "best": None if self.best is None else self.best.name,
             "metric": self.metric,
@@ -194,6 +208,7 @@ class Comparison(Reportable):
         }
 
     def to_json(self, path: str | os.PathLike[str]) -> None:
+        """Write every figure as JSON, to `path`."""
         write_json(self.to_dict(), path)
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -33,35 +33,35 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FittedCandidate:
-    """A fitted model. What is costly is worked out only if some result is not in the journal."""
+    """A fitted model. What is costly is worked out only if some result is not in the result cache."""
 
     label: str
     key: str
     model: Model
     """The one that is graded on the test data."""
     of_windows: Sequence[Model]
-    protocol: EvaluationSetup
+    setup: EvaluationSetup
 
     @cached_property
     def validation(self) -> Validation:
-        windows = self.protocol.validations(self.of_windows)
+        windows = self.setup.validations(self.of_windows)
         return Validation([BudgetEvaluator.of(*window) for window in windows], all(valid.later for _, valid in windows))
 
     @cached_property
     def audit(self) -> Audit:
-        return self.protocol.audit(self.protocol.lists(self.model), references=False)
+        return self.setup.audit(self.setup.lists(self.model), references=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    protocol: EvaluationSetup
+    setup: EvaluationSetup
     seed: int
     strengths: Sequence[float]
     result_cache: ResultCache
 
     def measure(self, models: Mapping[str, Trainer | Model], repairs: Mapping[str, Repair]) -> Iterator[Measured]:
         """Losses are against the first model that can be fitted and graded."""
-        data_key, reference = digest(self.protocol), None
+        data_key, reference = digest(self.setup), None
         for label, model in models.items():
             try:
                 candidate = self._fitted(label, model, data_key)
@@ -86,23 +86,21 @@ class Round:
                     yield Measured(label, name, self.seed, result | {"reference": reference.label})
 
     def _fitted(self, label: str, model: Trainer | Model, data_key: str) -> FittedCandidate:
-        protocol = self.protocol
+        setup = self.setup
         if isinstance(model, Model):
-            adopted = protocol.adopt(model)
-            return FittedCandidate(label, digest(data_key, model), adopted, [adopted], protocol)
+            adopted = setup.adopt(model)
+            return FittedCandidate(label, digest(data_key, model), adopted, [adopted], setup)
         trainer = model.with_settings(seed=self.seed)
-        key, trained = digest(data_key, trainer), cache(partial(protocol.trained, trainer))
+        key, trained = digest(data_key, trainer), cache(partial(setup.trained, trainer))
 
         def of_window(n: int) -> Model:
             return self.result_cache.model(digest(key, n), lambda: trained()[n])
 
-        of_windows = [of_window(n) for n in range(len(protocol.windows))]
+        of_windows = [of_window(n) for n in range(len(setup.windows))]
         graded = (
-            self.result_cache.model(key, partial(protocol.graded_base, of_windows))
-            if protocol.is_rolling
-            else of_windows[-1]
+            self.result_cache.model(key, partial(setup.graded_base, of_windows)) if setup.is_rolling else of_windows[-1]
         )
-        return FittedCandidate(label, key, graded, of_windows, protocol)
+        return FittedCandidate(label, key, graded, of_windows, setup)
 
     def _alone(self, candidate: FittedCandidate, reference: FittedCandidate) -> dict[str, Any]:
         return {
@@ -114,12 +112,12 @@ class Round:
         }
 
     def _repaired(self, candidate: FittedCandidate, reference: FittedCandidate, repair: Repair) -> dict[str, Any]:
-        context = self.protocol.context(candidate.model)
+        context = self.setup.context(candidate.model)
 
         def tested(model: Model) -> dict[str, Any]:
-            return _tested(self.protocol.audit(self.protocol.lists(model), references=False), reference.audit)
+            return _tested(self.setup.audit(self.setup.lists(model), references=False), reference.audit)
 
-        chosen = self.protocol.repaired(repair, candidate.of_windows, candidate.model)
+        chosen = self.setup.repaired(repair, candidate.of_windows, candidate.model)
         assert chosen.repair is not None
         tuned: Repair = chosen.recipe.build()
         prepare = tuned.prepare(context) if self.strengths else None
@@ -143,7 +141,7 @@ class Round:
 
 
 def _validated(repaired: Model | None, candidate: FittedCandidate, reference: FittedCandidate) -> dict[str, Any]:
-    """The metrics on validation data of the entrant or its repair, and its loss against the reference, by user id."""
+    """The metrics on validation data of the candidate or its repair, and its loss against the reference, by user id."""
     after = []
     for evaluator, theirs in zip(candidate.validation.evaluators, reference.validation.evaluators, strict=True):
         result = RepairResult(evaluator.context.model.scorer)

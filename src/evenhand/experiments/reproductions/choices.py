@@ -25,4 +25,4 @@ def data_folder(data: Path | None, dataset: str, *layouts: tuple[str, Sequence[s
                     return folder
     needed = " or ".join(" and ".join(f"{name}/{file}" for file in files) for name, files in layouts)
     found = f"; {data} does not" if data else ""
-    raise InputError(f"{dataset} needs a --data folder that holds {needed}{found}. Choose what to run with --dataset.")
+    raise InputError(f"{dataset} needs a `data` folder that holds {needed}{found}. Choose what to run with `dataset`.")

@@ -29,6 +29,18 @@ TERMS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation(Reportable):
+    """What `simulate` gives.
+
+    Attributes:
+        rounds: The metrics of each policy, seed and round.
+        cohorts: How the items that arrived in each round fared.
+
+    Example:
+        >>> played = eh.simulate(market, "popular", rounds=2, seeds=1)
+        >>> played.rounds["round"].to_list()
+        [1, 2]
+    """
+
     _page = "evenhand.report.simulation:simulation_page"
 
     rounds: pl.DataFrame
@@ -54,6 +66,8 @@ class Simulation(Reportable):
         return {name: over_seeds(values[name]) for name in TERMS}
 
     def to_dict(self) -> dict[str, Any]:
+        """What `simulation.json` holds."""
+
         def plain(estimates: dict[str, Estimate]) -> dict[str, Any]:
             return {name: found.to_dict() for name, found in estimates.items()}
 

@@ -43,12 +43,29 @@ def simulate(
     out: str | os.PathLike[str] | None = None,
     **conditions: Any,
 ) -> Simulation:
-    """Run each policy through the same worlds, made from a log or (the default) from a synthetic marketplace.
+    """Play out the feedback loop: each round brings new items, lists, clicks and retraining.
 
-    Each round a user gets a main list from the policy's model, and a shelf of that round's arrivals from `shelf_model`:
-    by default `content-knn`, or `random` without an items table. The policy's repair works on both. A mapping names
-    the policies. `conditions` are `rounds=20, seeds=3, seed=0, k=10, shelf=3, new_share=0.3, history=0.2,
-    position_bias=0.5, repeats=False`; see `Conditions`.
+    Each round a user gets a main list, and a shelf of that round's arrivals. Every policy meets the same worlds.
+
+    Args:
+        interactions: A log, whose pairs are what users want. By default a synthetic marketplace.
+        policies: Each is `MODEL` or `MODEL+REPAIR`, or a pair of methods. A mapping names them.
+        shelf_model: Ranks the shelf. By default `content-knn`, or `random` without an items table.
+        max_loss: The budget of each repair, which works on the main list and the shelf.
+        strength: In place of a budget.
+        users, items, user_group, item_group: See `SideTables`.
+        content: The columns of `items` that content models read.
+        min_rating: A lower rating is not wanted.
+        out: A folder to save the result in.
+        **conditions: `rounds=20, seeds=3, seed=0, k=10, shelf=3, new_share=0.3, history=0.2, position_bias=0.5,
+            repeats=False`; see `Conditions`.
+
+    Returns:
+        The `Simulation`.
+
+    Example:
+        >>> eh.simulate(market, "popular", rounds=2, seeds=1).policies
+        ['popular']
     """
     given = Conditions(**conditions)
     if out is not None:
@@ -60,7 +77,7 @@ def simulate(
     settings |= table_names(users=users, items=items)
     if isinstance(source, Marketplace):
         if users is not None or items is not None or min_rating is not None:
-            raise InputError("--users, --items and --min-rating describe a log. Give one, or leave them out.")
+            raise InputError("`users`, `items` and `min_rating` describe a log. Give one, or leave them out.")
         log, users, items, content = (
             source.interactions.select("user", "item"),
             source.users,
@@ -74,7 +91,7 @@ def simulate(
         shelf_trainer = None
     elif shelf_trainer is None:
         if data.item_table is None:
-            logging.getLogger("evenhand").warning("Without --items new items have no content; the shelf is random.")
+            logging.getLogger("evenhand").warning("Without `items` new items have no content; the shelf is random.")
         shelf_trainer = _method("random" if data.item_table is None else "content-knn", registry.MODELS, Trainer)
 
     rounds, cohorts, chosen = [], [], []

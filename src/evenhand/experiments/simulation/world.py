@@ -62,7 +62,7 @@ class World:
         if (conditions.new_share and n_new < rounds) or n_items - n_new - n_trial < 2:
             raise InputError(
                 f"{n_items:,} items are too few for {conditions.new_share:.0%} of them to arrive over {rounds} rounds "
-                "with some on sale from the start. Change --rounds or --new-share."
+                "with some on sale from the start. Change `rounds` or `new_share`."
             )
         order, arrival = random.permutation(n_items), np.zeros(n_items, np.int32)
         arrival[order[:n_new]] = 1 + np.arange(n_new) % rounds
@@ -72,7 +72,7 @@ class World:
         history = keep_pairs(truth, (arrives == 0) & (draws < conditions.history))
         valid = keep_pairs(truth, ((arrives == 0) & (draws >= 1 - VALID_SHARE)) | (arrives == NEVER))
         if not history.nnz:
-            raise InputError(f"Of {truth.nnz:,} interactions none is left to start from. Raise --history.")
+            raise InputError(f"Of {truth.nnz:,} interactions none is left to start from. Raise `history`.")
         return cls(data, arrival, history, valid, arrival == NEVER, conditions, seed)
 
     def view(self, log: csr_array, visible: Mask) -> tuple[Dataset, Codes]:

@@ -50,14 +50,14 @@ class Text:
             try:
                 text = io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if zipped else raw, self.encoding or "utf-8")
             except LookupError:
-                raise InputError(f"--encoding {self.encoding} is not an encoding that Python knows.") from None
+                raise InputError(f"`encoding={self.encoding}` is not an encoding that Python knows.") from None
             try:
                 with text:
                     yield text
             except UnicodeError as error:
                 raise InputError(
-                    f"{self.name} is not {self.encoding or 'UTF-8'} text. Name its encoding with --encoding, such as "
-                    "--encoding latin-1 (MovieLens), cp1252 (Excel on Windows) or utf-16."
+                    f"{self.name} is not {self.encoding or 'UTF-8'} text. Name its encoding with `encoding`, such as "
+                    "`encoding='latin-1'` (MovieLens), cp1252 (Excel on Windows) or utf-16."
                 ) from error
 
     def utf8(self) -> bytes:
@@ -71,7 +71,9 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
         old_line_ends = "\r" in (file.newlines if isinstance(file.newlines, tuple) else [file.newlines])
     lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
     if lines and "\0" in lines[0]:
-        raise InputError(f"{text.name} is not a table in a known format. If it is UTF-16 text, give --encoding utf-16.")
+        raise InputError(
+            f"{text.name} is not a table in a known format. If it is UTF-16 text, give `encoding='utf-16'`."
+        )
     separator, names = LAYOUTS.get(Path(text.name).name.lower().removesuffix(".gz"), ("", []))
     published = bool(names and lines) and lines[0][0].isdecimal() and lines[0].count(separator) == len(names) - 1
     if published:
@@ -263,7 +265,7 @@ class _Body:
         return InputError(
             f"{self.text.name}, row {self.header.start + position + 1:,}: there are more values than the "
             f"{len(self.header.names)} columns. Put quotes around a value that holds {self.separator!r}, or give the "
-            "right --separator."
+            "right `separator`."
         )
 
 

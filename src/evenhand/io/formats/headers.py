@@ -50,9 +50,9 @@ def find_header(rows: Rows, wanted: Wanted, name: str) -> Header:
         if any(_NUMBER.fullmatch(cell) for cell in widest[:3]) and widest[1:3] != ["0", "1"]:
             raise InputError(
                 f"{name} has no header: it starts with {listed(widest)}. Name each of its {len(widest)} columns with "
-                f"--columns, such as --columns {','.join(wanted.roles)}{',...' * (len(widest) > len(wanted.roles))}"
+                f"`columns`, such as `columns='{','.join(wanted.roles)}{',...' * (len(widest) > len(wanted.roles))}'`"
                 + (
-                    ", or --columns user,items if each line is a user and their items"
+                    ", or `columns='user,items'` if each line is a user and their items"
                     * (len(wanted.roles) == 2 < len(widest))
                 )
             )
@@ -72,7 +72,7 @@ def _given_names(first: Sequence[str], wanted: Wanted) -> list[str] | None:
         if len(names) <= len(first) and not any(first[len(names) :]) and wanted.fits(names)
     ]
     if len({tuple(names) for names in layouts}) > 1:
-        raise InputError(f"--columns gives two layouts for a file of {len(first)} columns. Give one for each width.")
+        raise InputError(f"`columns` gives two layouts for a file of {len(first)} columns. Give one for each width.")
     return _distinct(layouts[0]) if layouts else None
 
 
@@ -92,7 +92,7 @@ def _evident_names(rows: Rows, wanted: Wanted, name: str) -> list[str] | None:
     )  # Amazon's files of 2018.
     names = [*(("item", "user") if item_first else ("user", "item")), "rating", "timestamp"]
     logging.getLogger("evenhand").warning(
-        f"{name} has no header, and is read as {','.join(names)}. For another order, give --columns."
+        f"{name} has no header, and is read as {','.join(names)}. For another order, give `columns`."
     )
     return names
 

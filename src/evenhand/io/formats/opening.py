@@ -73,7 +73,7 @@ def open_table(source: object, what: str, *roles: str) -> Table:
 
             return open_workbook(name, text.content, wanted)
         if start[8:].startswith(b'{"__metadata__"'):
-            raise InputError(f"{name} is a stored model, not a table. `evenhand recommend` writes its lists.")
+            raise InputError(f"{name} is a stored model, not a table. `recommend` writes its lists.")
         for signature, kind in _NOT_TABLES.items():
             if start.startswith(signature):
                 raise InputError(f"{name} is {kind}. Give the table as Parquet, CSV, JSON Lines, Arrow or xlsx.")

@@ -48,7 +48,7 @@ def _sheet(book: fastexcel.ExcelReader, name: str, wanted: Wanted) -> tuple[str,
     found = fitting if fitting and not given else filled
     if len(found) > 1:
         missing = f"no sheet {given!r}, but " if given else ""
-        raise InputError(f"{name} has {missing}the sheets {listed(found)}. Choose one with --sheet.")
+        raise InputError(f"{name} has {missing}the sheets {listed(found)}. Choose one with `sheet`.")
     return found[0], samples[found[0]]
 
 

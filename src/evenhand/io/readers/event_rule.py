@@ -54,7 +54,23 @@ class RuleOptions(TypedDict, total=False):
 @stored("event-rule")
 @dataclass(frozen=True)
 class EventRule:
-    """How a log is read. A model and a split keep theirs, and read later rows by it."""
+    """Which rows of a log are positives. A model and a split keep theirs, and read later rows by it.
+
+    Its fields are keyword arguments of every call that reads interactions.
+
+    Args:
+        label_column: A column that is false or 0 in rows that are no positives. A usual name is found without it.
+        event_column: A column with the kind of each event. A usual name is found without it.
+        events: The kinds that are positives, with their weights, such as `view=1,cart=3,purchase=5`.
+        weight_column: A column with what each row is worth, such as its revenue.
+        min_rating: A lower rating is no positive, and its item is not offered to that user again.
+        repeats: Whether items that a user has had may be listed again, and count as hits.
+        user_to_user: Whether the items are the users, so that nobody is listed to themselves.
+
+    Example:
+        >>> eh.Popular().fit(split.train, repeats=True).data.rule.repeats
+        True
+    """
 
     label_column: str | None = None
     """A row whose label is false, zero or empty is no positive. None looks for the usual names."""
@@ -87,7 +103,7 @@ class EventRule:
         if given["events"] is not None:
             given["events"] = _kind_weights(given["events"])
         if given["min_rating"] is not None and not math.isfinite(given["min_rating"]):
-            raise InputError(f"--min-rating must be a number, not {given['min_rating']}.")
+            raise InputError(f"`min_rating` must be a number, not {given['min_rating']}.")
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
     @property
@@ -96,7 +112,7 @@ class EventRule:
         return {_NOTE: json.dumps(vars(self))}
 
     def verdicts(self, frame: pl.DataFrame, table: Table) -> "Verdicts":
-        """BudgetEvaluator each row by whichever of `label, event, rating, quantity, weight` the frame has."""
+        """Judge each row by whichever of `label, event, rating, quantity, weight` the frame has."""
         found = Verdicts(np.ones(len(frame), np.bool_), np.zeros(len(frame), np.bool_), {}, {})
         if "event" in frame.columns and (kinds := self._kinds(frame["event"], table)) is not None:
             weights = kinds.replace_strict(self._weights, return_dtype=pl.Float64).to_numpy()
@@ -123,7 +139,7 @@ class EventRule:
         return found
 
     def _judge_ratings(self, given: pl.Series, table: Table, found: "Verdicts") -> None:
-        column = cells.numbers(given, table, "To do without ratings, give --rating-column none.").cast(pl.Float32)
+        column = cells.numbers(given, table, "To do without ratings, give `rating_column='none'`.").cast(pl.Float32)
         table.refuse(given, column.is_infinite(), "is not a finite number")
         found.columns["rating"], ratings = column.fill_nan(None), column.to_numpy()
         if self.min_rating is None:
@@ -143,20 +159,20 @@ class EventRule:
     def _kinds(self, column: pl.Series, table: Table) -> pl.Series | None:
         """Each row's kind, whatever its letter case and punctuation."""
         if column.dtype.is_nested():
-            raise InputError(f"{table.place(column)}: it holds {column.dtype}. Give --event-column none or another.")
+            raise InputError(f"{table.place(column)}: it holds {column.dtype}. Give `event_column='none'` or another.")
         text = cells.whole(column).cast(pl.String).str.strip_chars().fill_null("")
         kinds = {spelling: _kind(spelling) for spelling in text.unique().sort()}
         unknown = [spelling for spelling, kind in kinds.items() if kind not in self._weights]
         named = self.event_column is not None or self.events is not None
         if len(unknown) == len(kinds) and not named and key(table.source_name("event")) in _ALSO_DESCRIBE_ITEMS:
             return None
-        table.refuse(column, text == "", "is no kind of event", "Fill it in, or give --event-column none.")
+        table.refuse(column, text == "", "is no kind of event", "Fill it in, or give `event_column='none'`.")
         if unknown:
             example = ",".join(f"{kind}={self._weights.get(kind, 1):g}" for kind in list(kinds.values())[:12])
             raise InputError(
                 f"{table.place(column)}: it is not known whether {listed(unknown)} counts as a positive. The kinds are "
                 f"{listed(list(kinds))}. Give each a weight, 0 to pass it over or -1 for a rejection, as in "
-                f"--events '{example}'; or give --event-column none."
+                f"`events='{example}'`; or give `event_column='none'`."
             )
         return text.replace_strict(kinds, return_dtype=pl.String)
 
@@ -168,7 +184,7 @@ class EventRule:
                 is_a_kind = column.is_in([*_USUAL_WEIGHTS, "positive", "negative"]).any()
                 if not is_a_kind and column.cast(pl.Float64, strict=False).null_count() > column.null_count():
                     return None
-        advice = "A label is true or false, or a number. Give the column as --event-column, or --label-column none."
+        advice = "A label is true or false, or a number. Give the column as `event_column`, or `label_column='none'`."
         return cells.numbers(column, table, advice).cast(pl.Float64).to_numpy()
 
 
@@ -206,5 +222,5 @@ def _kind_weights(given: str | Mapping[str, float]) -> dict[str, float]:
         pairs = []
     weights = dict(pairs)
     if not pairs or "" in weights or len(weights) < len(pairs) or not all(map(math.isfinite, weights.values())):
-        raise InputError(f"Write --events as 'view=1,cart=3,purchase=5', with each kind once, not {given!r}.")
+        raise InputError(f"Write `events` as 'view=1,cart=3,purchase=5', with each kind once, not {given!r}.")
     return weights

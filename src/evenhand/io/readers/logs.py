@@ -77,10 +77,10 @@ def read_log(source: LogSource, rule: EventRule | None = None, what: str = "the 
             if name is not None and name.casefold() != NO_COLUMN and not named(table.columns, name):
                 raise InputError(f"{table.name}: there is no column {name!r} among {listed(table.columns)}.")
         if rule.events is not None and table.find("event") is None:
-            raise InputError("--events needs a column with the kind of each event. Name it with --event-column.")
+            raise InputError("`events` needs a column with the kind of each event. Name it with `event_column`.")
     log = _read(table, rule, times=True, may_be_empty=False)
     if log.positives.is_empty():
-        raise InputError(f"{table.name}: no row is a positive. Check the labels, kinds, ratings and --min-rating.")
+        raise InputError(f"{table.name}: no row is a positive. Check the labels, kinds, ratings and `min_rating`.")
     return log
 
 
@@ -124,7 +124,7 @@ def _read(table: Table, rule: EventRule, *, times: bool, may_be_empty: bool) -> 
     if _is_read(table) and "counted_as" in table.columns:
         chosen["counted_as"] = "counted_as"
     if rule.min_rating is not None and "rating" not in chosen and not may_be_empty and "counted_as" not in chosen:
-        raise InputError(f"{table.name}: --min-rating needs a rating column. Name it with --rating-column.")
+        raise InputError(f"{table.name}: `min_rating` needs a rating column. Name it with `rating_column`.")
     frame = table.load(chosen, may_be_empty=may_be_empty)
     anonymous = is_blank(frame["user"], typed=table.typed)
     frame, table = one_item_a_row(table.without(frame, anonymous), table)

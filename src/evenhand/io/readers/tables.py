@@ -68,7 +68,7 @@ def read_lists(source: Source, what: str = "the lists", real_items: Sequence[pl.
     if not order:
         raise InputError(
             f"{table.name}: lists need a rank or a score to put them in order, and there is neither among "
-            f"{listed(table.columns)}. Name one with --rank-column or --score-column."
+            f"{listed(table.columns)}. Name one with `rank_column` or `score_column`."
         )
     checked = (_ranks(column, table) if column.name == "rank" else cells.finite(column, table) for column in order)
     return pl.DataFrame([*_pairs(frame, table), *checked])

@@ -8,12 +8,13 @@ from pydantic import Field, model_validator
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, Mask, kernel
+from evenhand.arrays import Array, Codes, Floats, Mask
 from evenhand.data.content import Content, Kinds, blank_rows
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import keep_pairs, no_pairs, pair_matrix, row_codes
 from evenhand.data.update import DatasetUpdate
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
 from evenhand.kernels.threads import spans
 from evenhand.limits import check_limit, check_memory
 from evenhand.models.trainer import Trainer

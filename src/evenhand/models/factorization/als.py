@@ -1,6 +1,5 @@
 """Weighted matrix factorisation for implicit feedback."""
 
-import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, ClassVar, Self
@@ -10,25 +9,29 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Floats
+from evenhand.coordinate_search import by_factor, coordinate_search
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import with_values
 from evenhand.data.update import DatasetUpdate
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.limits import check_memory
 from evenhand.models.trainer import Fold, Trainer
-from evenhand.progress import track
 from evenhand.ranking.scorers import FactorScorer, dot_product
 from evenhand.serving.model import Model
 
-_STEPS = {"half_life": 2.0, "regularization": 2.5, "alpha": 2.5, "factors": 2}
+_STEPS = {
+    "half_life": by_factor(2, 3),
+    "regularization": by_factor(2.5, 3),
+    "alpha": by_factor(2.5, 3),
+    "factors": by_factor(2, 1),
+}
 _FIRST_HALF_LIVES = 1 / 16, 1 / 4
 """Of the log's length. Where neither helps, nothing fades."""
 _LEAST_KEPT = 0.01
 """Of a pair's strength, however old it is: a user who returns after a year still has a taste."""
 _LEAST_SCORE = 0.005
 """An interaction's target is 1."""
-_MOST_STEPS = 3
-_WORTHWHILE = 1.005
+_LEAST_GAIN = 1.005
 """A step must gain this much: smaller gains are mostly noise."""
 
 
@@ -99,40 +102,29 @@ class ALS(Trainer):
         )
 
     def learn_folds(self, folds: Sequence[Fold]) -> list[Model]:
-        """Step each open setting up, or else down, for as long as that raises the folds' mean NDCG."""
+        """The open settings are searched for the highest mean NDCG of the folds."""
         evaluators, latest = [Evaluator.of(*fold) for fold in folds], folds[-1][0]
         best, best_ndcg, history = self._guessed(latest), -1.0, list[dict[str, Any]]()
         best_scorers: list[FactorScorer] = []
 
-        def helps(*, half_way: bool = False, **settings: Any) -> bool:
+        def improves(settings: dict[str, Any]) -> bool:
             nonlocal best, best_scorers, best_ndcg
             trial = best.with_settings(**settings)
             scorers = [trial._solve(data) for data, _ in folds]
             if best_scorers and any(map(_has_collapsed, scorers)):
-                ((name, value),), before = settings.items(), best.model_dump()
-                if (
-                    not half_way and name != "factors" and before[name] is not None
-                ):  # The best may lie just short of it.
-                    helps(half_way=True, **{name: round(math.sqrt(value * before[name]), 6)})
                 return False
             ndcg = fmean(evaluator.ndcg(scorer) for evaluator, scorer in zip(evaluators, scorers, strict=True))
             history.append({**trial.model_dump(include=set(_STEPS)), "ndcg": ndcg})
-            if better := ndcg > best_ndcg * _WORTHWHILE:
+            if better := ndcg > best_ndcg * _LEAST_GAIN:
                 best, best_scorers, best_ndcg = trial, scorers, ndcg
             return better
 
-        helps()
-        for name in track(self._open_settings(latest), "Choosing ALS settings"):
-            firsts = (float(f"{share * latest.events.days:.3g}") for share in _FIRST_HALF_LIVES)
-            if name == "half_life" and not any(helps(half_life=days) for days in firsts):
-                continue
-            start = best
-            for step in (_STEPS[name], 1 / _STEPS[name]):
-                for _ in range(1 if name == "factors" else _MOST_STEPS):
-                    if not helps(**{name: round(getattr(best, name) * step, 6)}):
-                        break
-                if best is not start:
-                    break
+        improves({})
+        names, days = self._open_settings(latest), latest.events.days
+        firsts = ({"half_life": float(f"{share * days:.3g}")} for share in _FIRST_HALF_LIVES)
+        if "half_life" in names and not any(map(improves, firsts)):
+            names.remove("half_life")
+        coordinate_search(best.model_dump(include=set(names)), {name: _STEPS[name] for name in names}, improves)
         return [
             best.model(data, scorer, history=history) for (data, _), scorer in zip(folds, best_scorers, strict=True)
         ]

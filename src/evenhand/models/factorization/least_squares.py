@@ -7,8 +7,9 @@ matrix), and G is the Gram matrix of all the y.
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Doubles, Floats, inner_kernel, summing_kernel
+from evenhand.arrays import Array, Doubles, Floats
 from evenhand.errors import InputError
+from evenhand.kernels.decorators import inner_kernel, summing_kernel
 from evenhand.kernels.simd_float import LANES, load, padded, spread, store, total
 from evenhand.kernels.threads import in_parallel, one_blas_thread, spans
 from evenhand.progress import track

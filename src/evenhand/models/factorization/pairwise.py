@@ -9,8 +9,10 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, inner_kernel, kernel, scramble
+from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.pairs import column_counts, position, row_codes
+from evenhand.kernels.decorators import inner_kernel, kernel
+from evenhand.kernels.hashing import scramble
 from evenhand.kernels.simd_float import LANES, load, padded, prefetch, spread, store, total
 from evenhand.kernels.threads import in_parallel
 

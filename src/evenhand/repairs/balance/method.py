@@ -62,7 +62,7 @@ class Balance(Repair):
         if not self._targets:
             return super().learn_validated(context, validation)
         if context.cold:
-            raise InputError("Targets are shares of whole lists, and this pool holds only new items. Leave out --pool.")
+            raise InputError("Targets are shares of whole lists, and this pool holds only new items. Leave out `pool`.")
         if self.max_loss is None and self.strength is None:
             return self.with_settings(strength=TARGET_STRENGTH).learn_validated(context, validation)
         require_possible(self._targets, context)

@@ -7,10 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, kernel, uniform
+from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import POPULARITY_NAMES, Groups, most_popular
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
+from evenhand.kernels.hashing import uniform
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.levels import UserLevels
 from evenhand.ranking.scorers import FactorScorer, Scorer

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, inner_kernel, kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.pairs import column_counts, no_pairs, pair_matrix, row_codes, union
+from evenhand.kernels.decorators import inner_kernel, kernel
 from evenhand.kernels.threads import in_parallel, spans, worker_count
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import Scorer

@@ -136,7 +136,7 @@ def _floors(targets: Targets, context: RepairContext, total: float) -> list[Floo
         if not new.any() and context.update is None and not context.refit:
             raise InputError(
                 "min_new_share needs new items, and every item here has training interactions. "
-                "Give the model the new ones, with --items when training or with `evenhand update`."
+                "Give the model the new ones, with `items` when training or with `update`."
             )
         need = np.array([targets.min_new_share * total * new.any()])
         floors.append(

@@ -32,7 +32,7 @@ class BudgetEvaluator:
     """Its arrays of accuracy have a row for each graded user: the known ones, and then the cold ones."""
 
     context: RepairContext
-    """The scene of the validation data: for new items, with the validation items as its pool."""
+    """The context of the validation data: for new items, with the validation items as its pool."""
     known: Evaluator
     request: Request
     cold: Evaluator | None
@@ -117,7 +117,7 @@ class BudgetEvaluator:
         return rank(result.scorer, result.policy, self.context.data, self.request)
 
     def accuracy(self, lists: Ranked, result: RepairResult) -> Doubles:
-        """Of the outcome's `lists`, and of its fallback for the cold users."""
+        """Of the result's `lists`, and of its fallback for the cold users."""
         return self._rows(lists, self._of_cold_users(result, repaired=True))
 
     def accuracy_later(self, result: RepairResult) -> Doubles:
@@ -170,7 +170,7 @@ class BudgetEvaluator:
         return Fallback.of(self.context.model)
 
     def _without_valid(self, result: RepairResult, users: Codes) -> Ranked:
-        """The top k that are not validation items: from the outcome's own lists, for whom those are deep enough."""
+        """The top k that are not validation items: from the result's own lists, for whom those are deep enough."""
         valid: csr_array = self.known.shard.test
         k, known = self.context.k, result.lists
         request = replace(self.request, k=k, users=users, seen=union(self.request.seen, valid))

@@ -63,7 +63,7 @@ class Validation:
         protected: Sequence[Mask] = (),
         budget: float | None = None,
     ) -> Trial:
-        """Of an outcome for each window, or else of the models as they are.
+        """Of an result for each window, or else of the models as they are.
 
         Each `protected` mask of rows is a group that must keep the budget by itself. Past a `budget`, the bound may
         leave out what could only raise it.
@@ -126,7 +126,7 @@ def strongest_within(
     if not validation.has_hits:
         raise InputError(
             "The model has no hit on the validation data, so a share of its accuracy means nothing. "
-            "Give more validation data, or choose a --strength."
+            "Give more validation data, or choose a `strength`."
         )
     curve = [validation.trial(0.0)]
     within, beyond, halvings = 0.0, None, 0
@@ -146,6 +146,6 @@ def strongest_within(
         logging.getLogger("evenhand").warning(
             f"No strength is safely within a loss of {max_loss:.1%}, so the lists stay as they were. The weakest "
             f"tried lost {curve[-1].loss:.1%} ± {SAFETY * curve[-1].error:.1%} on validation data, and needs "
-            f"--max-loss {np.ceil(1000 * curve[-1].bound) / 1000:g}."
+            f"`max_loss={np.ceil(1000 * curve[-1].bound) / 1000:g}`."
         )
     return within, sorted(curve, key=lambda point: point.strength)

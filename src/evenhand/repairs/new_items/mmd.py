@@ -6,7 +6,8 @@ kernel matrix, and gradients are read back by the same interpolation. Errors are
 
 import numpy as np
 
-from evenhand.arrays import Array, Floats, kernel
+from evenhand.arrays import Array, Floats
+from evenhand.kernels.decorators import kernel
 
 _SPACING = 1 / 32
 _LIMIT = 4.0  # This bounds the grid. It is 22 standard deviations of the scores.

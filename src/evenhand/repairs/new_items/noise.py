@@ -7,9 +7,11 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import ndtri
 
-from evenhand.arrays import Codes, Floats, kernel, scramble
+from evenhand.arrays import Codes, Floats
 from evenhand.data.pairs import row_codes, with_values
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
+from evenhand.kernels.hashing import scramble
 from evenhand.ranking.scorers import Scorer, TableScorer
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.new_items.scores import score_matrix

@@ -6,10 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from evenhand.arrays import Array, Codes, Floats, kernel
+from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import popularity_bands
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
 from evenhand.kernels.heap import key_of
 from evenhand.ranking.engine import Ranked, Request
 from evenhand.ranking.scorers import Scorer

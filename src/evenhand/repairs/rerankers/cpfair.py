@@ -39,7 +39,7 @@ class CPFair(Repair):
 
     consumer_weight: float = Field(0.5, ge=0, lt=1, description="λ1 at strength 1. With 0 only the items' side acts.")
     advantaged: tuple[str, ...] | None = Field(
-        None, description="The better-served user groups. Default: by NDCG on --valid, else the more active."
+        None, description="The better-served user groups. Default: by NDCG on `valid`, else the more active."
     )
 
     def tuned(self, context: RepairContext, validation: Validation | None) -> Self:

@@ -7,10 +7,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from evenhand.arrays import Codes, Floats, summing_kernel
+from evenhand.arrays import Codes, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.errors import InputError
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import summing_kernel
 from evenhand.limits import check_memory
 from evenhand.ranking.engine import Ranked
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult

@@ -6,16 +6,17 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field, field_validator
 
-from evenhand.arrays import Codes, Doubles, Floats, kernel
+from evenhand.arrays import Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
 from evenhand.ranking.engine import Policy, Ranked, Request
 from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.rerankers.groups import Providers, provider_labels
 from evenhand.repairs.rerankers.policies import blank_lists
-from evenhand.repairs.rerankers.provider_candidates import best_with_bonus, menus, offered_items, present
+from evenhand.repairs.rerankers.provider_candidates import best_with_bonus, offered_items, present, shortlists
 from evenhand.repairs.rerankers.score_scales import odds, score_range
 
 _LARGEST_BONUS = 1e30
@@ -71,14 +72,20 @@ class Elastic(Policy):
         if count:
             state, anchor = np.ones((4, count)), min(int(count * self.anchor), count - 1)
             settings = self.weight, self.elasticity, self.origin, self.span
-            for rows, menu in menus(scorer, request, providers, count):
-                _serve(menu, providers, anchor, settings, state, lists.items[rows], lists.scores[rows])
+            for rows, shortlist in shortlists(scorer, request, providers, count):
+                _serve(shortlist, providers, anchor, settings, state, lists.items[rows], lists.scores[rows])
         return lists
 
 
 @kernel
 def _serve(
-    menu: Any, providers: Codes, anchor: int, settings: tuple[float, ...], state: Doubles, items: Codes, values: Floats
+    shortlist: Any,
+    providers: Codes,
+    anchor: int,
+    settings: tuple[float, ...],
+    state: Doubles,
+    items: Codes,
+    values: Floats,
 ) -> None:
     """The bonus (1 − t)(a^(1−t) − x^(1−t)) x^−t, with the total taken out of the shares so that powers can be kept."""
     weight, t, origin, span = settings
@@ -90,7 +97,7 @@ def _serve(
         level = ascending[anchor] ** -t * ascending[anchor]
         for provider in range(len(utility)):
             bonus[provider] = min(factor * (level - curved[provider]) * slope[provider], _LARGEST_BONUS)
-        best_with_bonus(menu, row, providers, bonus, items, values, heap, base)
+        best_with_bonus(shortlist, row, providers, bonus, items, values, heap, base)
         for item in items[row]:
             if item >= 0:
                 provider, gained = providers[item], max((base[item] - origin) / span, _LEAST_UTILITY)

@@ -7,10 +7,11 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from evenhand.arrays import Array, Codes, Mask, kernel
+from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import whole_share
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult

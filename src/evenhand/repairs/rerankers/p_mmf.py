@@ -6,16 +6,17 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from evenhand.arrays import Codes, Doubles, Floats, kernel, summing_kernel
+from evenhand.arrays import Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel, summing_kernel
 from evenhand.ranking.engine import Request
 from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
 from evenhand.repairs.rerankers.groups import Providers, provider_labels
 from evenhand.repairs.rerankers.policies import AllocationPolicy, blank_lists
-from evenhand.repairs.rerankers.provider_candidates import best_with_bonus, menus, offered_items, present
+from evenhand.repairs.rerankers.provider_candidates import best_with_bonus, offered_items, present, shortlists
 from evenhand.repairs.rerankers.score_scales import score_range
 
 _LIMIT_AT_HALF = 0.25
@@ -73,15 +74,15 @@ class DualDescent(AllocationPolicy):
         merit = np.bincount(providers[items], self.merit[items])
         due, state = (1 + 1 / count) * merit / merit.sum(), np.zeros((3, count))
         settings = self.unit, np.inf if self.limit is None else self.limit, self.fairness, self.step, self.momentum
-        for rows, menu in menus(scorer, request, providers, count):
+        for rows, shortlist in shortlists(scorer, request, providers, count):
             listed = lists.items[rows], lists.scores[rows]
-            _serve(menu, rows.start, self.horizon, providers, due, settings, state, *listed)
+            _serve(shortlist, rows.start, self.horizon, providers, due, settings, state, *listed)
         return lists.items
 
 
 @kernel
 def _serve(
-    menu: Any,
+    shortlist: Any,
     arrived: int,
     horizon: int,
     providers: Codes,
@@ -98,11 +99,11 @@ def _serve(
     for row in range(len(items)):
         if (arrived + row) % horizon == 0:
             weighted[:], gradient[:], budget[:] = 0, 0, horizon * k * due
-        barred = limit if limit < np.inf else _past_any_rival(menu, row, weighted * per_due, budget, unit)
+        barred = limit if limit < np.inf else _past_any_rival(shortlist, row, weighted * per_due, budget, unit)
         for provider in range(len(due)):
             price = min(max(weighted[provider] * per_due[provider], -limit), limit)
             bonus[provider] = -unit * (price if budget[provider] > 0 else barred)
-        best_with_bonus(menu, row, providers, bonus, items, values, heap, base)
+        best_with_bonus(shortlist, row, providers, bonus, items, values, heap, base)
         for item in items[row]:
             if item >= 0:
                 budget[providers[item]] -= 1
@@ -115,10 +116,10 @@ def _serve(
 
 
 @kernel
-def _past_any_rival(menu: Any, row: int, prices: Doubles, budget: Doubles, unit: float) -> float:
+def _past_any_rival(shortlist: Any, row: int, prices: Doubles, budget: Doubles, unit: float) -> float:
     """A price that puts a spent provider's items after all others, where they still fill a list that would be short."""
     top, bottom, dearest = -np.inf, np.inf, 0.0
-    for score in menu.scores[menu.bounds[row] : menu.bounds[row + 1]]:
+    for score in shortlist.scores[shortlist.bounds[row] : shortlist.bounds[row + 1]]:
         if score > top or -np.inf < score < bottom:
             top, bottom = max(top, score), min(bottom, score)
     for provider in range(len(prices)):

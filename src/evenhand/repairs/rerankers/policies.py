@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Codes, Doubles, Floats, kernel
+from evenhand.arrays import Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import pair_matrix, union
+from evenhand.kernels.decorators import kernel
 from evenhand.kernels.heap import key_of
 from evenhand.kernels.threads import in_parallel, spans
 from evenhand.limits import check_memory

@@ -1,6 +1,6 @@
 """For methods that add a bonus to each provider's items, and change it after every user.
 
-A user's best items by score would not do, since a starved provider has none among them. A menu holds every item that
+A user's best items by score would not do, since a starved provider has none among them. A shortlist holds every item that
 could win under any bonus, so the lists are exact over the whole catalogue.
 """
 
@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, inner_kernel
+from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.pairs import column_counts, position, row_codes
+from evenhand.kernels.decorators import inner_kernel
 from evenhand.kernels.heap import EMPTY, drain, keep_best, key_of, replace_worst, score_of
 from evenhand.kernels.threads import one_blas_thread, spans
 from evenhand.progress import track
@@ -59,8 +60,10 @@ def best_of_each(scorer: Scorer, request: Request, labels: Codes, count: int) ->
     return [top_k(scorer, replace(request, pool=items[labels[items] == label])) for label in range(count)]
 
 
-def menus(scorer: Scorer, request: Request, providers: Codes, count: int) -> Iterator[tuple[slice, ProviderCandidates]]:
-    """The menus of one block of the request's users after another."""
+def shortlists(
+    scorer: Scorer, request: Request, providers: Codes, count: int
+) -> Iterator[tuple[slice, ProviderCandidates]]:
+    """The shortlists of one block of the request's users after another."""
     pairs, items, seen = _listed_pairs(scorer, request), request.items, request.seen
     few = pairs is None and count <= max(3, len(items) // (_SHORTLIST_COST * request.k))
     width = len(items) if pairs is None else np.diff(pairs.indptr).max()
@@ -92,29 +95,29 @@ def _listed_pairs(scorer: Scorer, request: Request) -> csr_array | None:
 
 @inner_kernel
 def best_with_bonus(
-    menu: Any, row: int, providers: Codes, bonus: Floats, items: Codes, values: Floats, heap: Array, base: Floats
+    shortlist: Any, row: int, providers: Codes, bonus: Floats, items: Codes, values: Floats, heap: Array, base: Floats
 ) -> None:
     """Write the top k of score + bonus to `items[row]` and `values[row]`, and their scores to `base[item]`."""
-    scores = menu.scores[menu.bounds[row] : menu.bounds[row + 1]]
-    listed = menu.items if menu.shared else menu.items[menu.bounds[row] : menu.bounds[row + 1]]
-    if len(menu.keys):
+    scores = shortlist.scores[shortlist.bounds[row] : shortlist.bounds[row + 1]]
+    listed = shortlist.items if shortlist.shared else shortlist.items[shortlist.bounds[row] : shortlist.bounds[row + 1]]
+    if len(shortlist.keys):
         for place, item in enumerate(listed):
-            menu.keys[place] = EMPTY
+            shortlist.keys[place] = EMPTY
             if item >= 0:
-                menu.keys[place], base[item] = key_of(scores[place] + bonus[providers[item]], item), scores[place]
-        keep_best(menu.keys, heap, 0)
+                shortlist.keys[place], base[item] = key_of(scores[place] + bonus[providers[item]], item), scores[place]
+        keep_best(shortlist.keys, heap, 0)
     else:
-        _sift(menu, row, listed, scores, providers, bonus, heap, base)
+        _sift(shortlist, row, listed, scores, providers, bonus, heap, base)
     drain(heap, items[row : row + 1], values[row : row + 1])
 
 
 @inner_kernel
 def _sift(
-    menu: Any, row: int, listed: Codes, scores: Floats, providers: Codes, bonus: Floats, heap: Array, base: Floats
+    shortlist: Any, row: int, listed: Codes, scores: Floats, providers: Codes, bonus: Floats, heap: Array, base: Floats
 ) -> None:
     heap[:], worst = EMPTY, np.float32(-np.inf)
-    one_each = menu.shared and len(bonus) == len(listed)
-    indptr, seen, user = menu.seen_indptr, menu.seen_items, menu.users[row]
+    one_each = shortlist.shared and len(bonus) == len(listed)
+    indptr, seen, user = shortlist.seen_indptr, shortlist.seen_items, shortlist.users[row]
     for start in range(0, len(scores), _STRIDE):
         stop = min(start + _STRIDE, len(scores))
         if one_each and stop - start == _STRIDE and not _any_reaches(scores, bonus, start, worst):

@@ -11,12 +11,13 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array, hstack
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, kernel
+from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import positions
 from evenhand.data.user_subset import UserSubset
 from evenhand.errors import InputError
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import kernel
 from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst
 from evenhand.ranking.engine import Ranked, top_k
 from evenhand.repairs.budget.search import Validation
@@ -42,9 +43,9 @@ class UOF(Repair):
 
     depth: Depth = None
     hit_odds: tuple[float, float, float] | None = Field(
-        None, description="Log odds of a hit: constant, per log rank, per log(1 + history). Default: from --valid."
+        None, description="Log odds of a hit: constant, per log rank, per log(1 + history). Default: from `valid`."
     )
-    group_odds: dict[str, float] = Field({}, description="What each user group adds to those. Default: from --valid.")
+    group_odds: dict[str, float] = Field({}, description="What each user group adds to those. Default: from `valid`.")
 
     def tuned(self, context: RepairContext, validation: Validation | None) -> Self:
         if validation is None or self.hit_odds is not None:
@@ -74,7 +75,7 @@ class UOF(Repair):
 
     def prepare(self, context: RepairContext) -> PreparedRepair:
         if self.hit_odds is None:
-            raise InputError("uof needs validation data (--valid) to tell which users are better served.")
+            raise InputError("uof needs validation data (`valid`) to tell which users are better served.")
         base, data, depth = context.model.scorer, context.data, shortlist_depth(self.depth, context.k)
         labels, n_groups = data.user_groups.labels, len(data.user_groups) + 1  # Users without a group are the last.
         added = np.array([*(self.group_odds.get(name, 0.0) for name in data.user_groups.names), 0.0])

@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats, inner_kernel, kernel
+from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.io.storage import stored
+from evenhand.kernels.decorators import inner_kernel, kernel
 from evenhand.ranking.engine import Ranked
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair

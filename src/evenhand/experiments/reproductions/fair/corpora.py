@@ -56,6 +56,6 @@ def download_movielens(folder: Path, url: str) -> Path:
             pooch.retrieve(address, f"sha256:{checksum}", name, folder)
         except (OSError, ValueError) as error:
             raise InputError(
-                f"Could not get MovieLens-100K from {address}: {error} Give --data, a folder that holds ml-100k/{name}."
+                f"Could not get MovieLens-100K from {address}: {error} Give `data`, a folder that holds ml-100k/{name}."
             ) from error
     return folder

@@ -54,7 +54,7 @@ def case_study(runs: Runs, methods: Sequence[str]) -> Finding:
         for name, group in product(("precision", "recall"), ("active", "rest"))
     } | {"head_slot_share": "Head's share of lists", "head_hit_share": "Head's share of hits"}
     whole = {f"whole_{name}": heading for name, heading in columns.items()}
-    data = runs.bench(runs.seeds[0]).data
+    data = runs.experiment(runs.seeds[0]).data
     head = data.item_groups.labels == 0
     popularity = {
         side: np.sort(runs.pairs[side].value_counts()["count"].to_numpy())[::-1][:1000].tolist()

@@ -6,7 +6,7 @@ import numpy as np
 
 from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.dataset import Dataset
-from evenhand.experiments.reproductions.fair.bench import Vectors
+from evenhand.experiments.reproductions.fair.experiment import Vectors
 
 _FOLDS = 5
 _PROBED, _DRAWN = 1500, 400

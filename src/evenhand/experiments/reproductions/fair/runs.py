@@ -1,12 +1,12 @@
-"""Runs of methods on one data set, each kept in the study's journal when it ends."""
+"""Runs of methods on one data set, each kept in the study's result cache when it ends."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from evenhand import registry
-from evenhand.experiments.reproductions.fair.bench import Bench
 from evenhand.experiments.reproductions.fair.corpora import Corpus
+from evenhand.experiments.reproductions.fair.experiment import Experiment
 from evenhand.experiments.reproductions.fair.probes import examine
 from evenhand.experiments.result_cache import ResultCache, digest, failure
 from evenhand.io.readers.logs import read_log
@@ -30,31 +30,31 @@ class Runs:
         self.users = None if corpus.users is None else read_side_table(folder / corpus.users, "user")
         self._journal, self.fair_settings = result_cache, fair
         self._data_key = digest(corpus, self.pairs, self.users)
-        self._benches: dict[int, Bench] = {}
+        self._benches: dict[int, Experiment] = {}
 
-    def bench(self, seed: int) -> Bench:
+    def experiment(self, seed: int) -> Experiment:
         if seed not in self._benches:
-            self._benches[seed] = Bench.of(self.corpus, self.pairs, self.users, seed)
+            self._benches[seed] = Experiment.of(self.corpus, self.pairs, self.users, seed)
         return self._benches[seed]
 
     def graded(
         self, name: str, seeds: range | None = None, *, choose_epoch: bool = True, **variant: Any
     ) -> list[Record]:
-        """`Bench.grade` of each run that did not fail. `variant` changes FAiR's settings."""
+        """`Experiment.grade` of each run that did not fail. `variant` changes FAiR's settings."""
 
-        def work(bench: Bench, method: Any) -> Record:
+        def work(experiment: Experiment, method: Any) -> Record:
             keep = name in ("fair", "als") and not variant
-            return bench.grade(method and bench.train(method, keep=keep, choose_epoch=choose_epoch))
+            return experiment.grade(method and experiment.train(method, keep=keep, choose_epoch=choose_epoch))
 
         return self._each("graded" if choose_epoch else "last-epoch", name, variant, seeds or self.seeds, work)
 
     def examined(self, seeds: range, *, draw: bool) -> list[Record]:
         """`examine` of FAiR's embeddings."""
 
-        def work(bench: Bench, method: FAiR) -> Record:
-            scorer = bench.train(method, keep=True).scorer.embeddings
+        def work(experiment: Experiment, method: FAiR) -> Record:
+            scorer = experiment.train(method, keep=True).scorer.embeddings
             assert scorer is not None
-            return examine(bench.data, bench.inputs(method), scorer.vectors, bench.seed, draw=draw)
+            return examine(experiment.data, experiment.inputs(method), scorer.vectors, experiment.seed, draw=draw)
 
         return self._each("drawn" if draw else "probed", "fair", {}, seeds, work)
 
@@ -66,7 +66,7 @@ class Runs:
         return FAiR(**settings)
 
     def _each(
-        self, kind: str, name: str, variant: dict[str, Any], seeds: range, work: Callable[[Bench, Any], Record]
+        self, kind: str, name: str, variant: dict[str, Any], seeds: range, work: Callable[[Experiment, Any], Record]
     ) -> list[Record]:
         records = []
         for seed in track(seeds, f"{name} on {self.corpus.name}"):
@@ -79,5 +79,7 @@ class Runs:
                 self.failures[label] = failure(f"{label} on {self.corpus.name}", error)
         return records
 
-    def _run(self, kind: str, method: Method | None, seed: int, work: Callable[[Bench, Any], Record]) -> Record:
-        return self._journal.result(digest(self._data_key, kind, method, seed), lambda: work(self.bench(seed), method))
+    def _run(self, kind: str, method: Method | None, seed: int, work: Callable[[Experiment, Any], Record]) -> Record:
+        return self._journal.result(
+            digest(self._data_key, kind, method, seed), lambda: work(self.experiment(seed), method)
+        )

@@ -31,10 +31,24 @@ def reproduce_fair(
     settings: Mapping[str, Any] | None = None,
     url: str = MOVIELENS_URL,
 ) -> Reproduction:
-    """Write `results.json` and `report.html` in `out`. Runs that finished in that folder before are not repeated.
+    """Repeat the experiments of FAiR (TOIS 2023). Runs that finished in `out` before are not repeated.
 
-    `data` holds a folder for each data set; without it MovieLens-100K is downloaded from `url`. Run n splits and trains
-    with `seed` + n. `methods` defaults to every registered one that is not for new items, and `settings` are FAiR's.
+    Args:
+        out: The folder for `results.json` and `report.html`.
+        data: A folder with a folder for each data set. Without it, MovieLens-100K is downloaded.
+        datasets: Which of them to use.
+        parts: Which of the paper's tables and figures to make.
+        methods: By default every registered one that is not for new items.
+        runs: How many repeats. Run n splits and trains with `seed` + n.
+        seed: Of the first run.
+        settings: FAiR's.
+        url: Where MovieLens-100K is downloaded from.
+
+    Returns:
+        The tables and figures.
+
+    Example:
+        >>> eh.reproduce_fair("out", runs=1)  # doctest: +SKIP
     """
     if runs < 1 or seed < 0:
         raise InputError(f"The study needs at least one run and a seed of 0 or more, not {runs} and {seed}.")

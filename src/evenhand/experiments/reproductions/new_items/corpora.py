@@ -27,7 +27,7 @@ _AUTHORS_SPLIT = ("train_df.csv", "cold_vali_df.csv", "cold_test_df.csv")
 @dataclass(frozen=True)
 class Corpus:
     about: str
-    protocol: EvaluationSetup
+    setup: EvaluationSetup
     bases: dict[str, Callable[[], Model]]
     published: bool
     """Whether the split is the talk's."""
@@ -56,12 +56,12 @@ def ml1m_cold(data: Path, seed: int) -> Corpus:
     folder = data_folder(data, "ml1m-cold", ("ml1m-cold", ["plots.parquet"]))
     items, plots = (read_side_table(folder / f"{name}.parquet", "item") for name in ("items", "plots"))
     items = items.select("item", "genres").join(plots, on="item", how="left")
-    protocol = EvaluationSetup(Split.read(folder), items=items, k=30, mdg_depth=MDG_DEPTH)
+    setup = EvaluationSetup(Split.read(folder), {"items": items}, k=30, mdg_depth=MDG_DEPTH)
     about = (
         "MovieLens-1M, with the authors' split and our models on genres and plots. The authors' content was the far "
         "richer tag genome, so the published figures are not a like comparison."
     )
-    return Corpus(about, protocol, _trained(protocol, seed), published=True)
+    return Corpus(about, setup, _trained(setup, seed), published=True)
 
 
 def citeulike(data: Path, seed: int) -> Corpus:
@@ -75,11 +75,11 @@ def citeulike(data: Path, seed: int) -> Corpus:
         )
     items = tags.group_by("item").agg("tag")
     parts = split(log.join(items, on="item", how="semi"), "new-items", valid=0.1, test=0.2, seed=seed)
-    protocol = EvaluationSetup(parts, items=items, k=20, mdg_depth=MDG_DEPTH)
+    setup = EvaluationSetup(parts, {"items": items}, k=20, mdg_depth=MDG_DEPTH)
     about = (
         "CiteULike-a's tagged articles, split 70/10/20 into training, validation and test items; our models on tags."
     )
-    return Corpus(about, protocol, _trained(protocol, seed), published=False)
+    return Corpus(about, setup, _trained(setup, seed), published=False)
 
 
 CORPORA = {"authors": authors, "ml1m-cold": ml1m_cold, "citeulike-a": citeulike}
@@ -90,9 +90,9 @@ def _authors_split(folder: Path) -> Split:
     return Split(train, valid, test)
 
 
-def _trained(protocol: EvaluationSetup, seed: int) -> dict[str, Callable[[], Model]]:
+def _trained(setup: EvaluationSetup, seed: int) -> dict[str, Callable[[], Model]]:
     def train(base: str) -> Model:
-        return protocol.trained(registry.method_class(base)(seed=seed))[-1]
+        return setup.trained(registry.method_class(base)(seed=seed))[-1]
 
     return {base: partial(train, base) for base in BASES}
 

@@ -76,22 +76,36 @@ def reproduce_new_items(
     repairs: Sequence[str] = REPAIRS,
     seed: int = 0,
 ) -> Reproduction:
-    """`data` is a folder with a folder for each data set."""
+    """Repeat the experiments of Fairness among New Items (SIGIR 2021).
+
+    Args:
+        data: A folder with a folder for each data set.
+        datasets: Which of them to use.
+        models: The base models.
+        repairs: The repairs to apply to each.
+        seed: Of every random choice.
+
+    Returns:
+        The tables, beside the published figures.
+
+    Example:
+        >>> eh.reproduce_new_items("data").to_html("report.html")  # doctest: +SKIP
+    """
     datasets, models = among(datasets, CORPORA, "data set"), among(models, BASES, "model")
     repairs = among(repairs, REPAIRS, "repair")
     corpora = {name: CORPORA[name](Path(data), seed) for name in datasets}  # A missing file is found before any work.
     findings = {
-        name: Findings(corpus.about, corpus.protocol.k, list(_rows(corpus, models, repairs, seed)))
+        name: Findings(corpus.about, corpus.setup.k, list(_rows(corpus, models, repairs, seed)))
         for name, corpus in corpora.items()
         if set(models) & set(corpus.bases)
     }
     if not findings:
-        raise InputError("The authors' factors are of heater, dropoutnet and deepmusic; choose one with --model.")
+        raise InputError("The authors' factors are of heater, dropoutnet and deepmusic; choose one with `model`.")
     return Reproduction(findings)
 
 
 def _rows(corpus: Corpus, models: Sequence[str], repairs: Sequence[str], seed: int) -> Iterator[Row]:
-    protocol = corpus.protocol
+    setup = corpus.setup
 
     def row(evaluator: Evaluator, lists: Ranked | Codes, base: str, repair: str | None = None, **more: Any) -> Row:
         audit, figures = evaluator.audit(lists, references=False), PUBLISHED.get((base, repair))
@@ -103,10 +117,10 @@ def _rows(corpus: Corpus, models: Sequence[str], repairs: Sequence[str], seed: i
         started = time.perf_counter()
         model = corpus.bases[base]()
         seconds = time.perf_counter() - started
-        context, test = protocol.context(model), model.data.known_pairs(protocol.split.test, "the test data")
+        context, test = setup.context(model), model.data.known_pairs(setup.split.test, "the test data")
         evaluator = Evaluator.of(model.data, test, k=context.k, mdg_depth=context.mdg_depth, pool=context.pool)
         yield row(evaluator, model.rank(evaluator.request), base, seconds=seconds)
-        ((_, valid),) = protocol.validations([model])
+        ((_, valid),) = setup.validations([model])
         for name, (repaired, seconds) in _repaired(context, valid, repairs, seed).items():
             record, lists = repaired.repair, repaired.rank(evaluator.request)
             assert record is not None

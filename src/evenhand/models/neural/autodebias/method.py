@@ -5,52 +5,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from pydantic import Field
 from scipy.sparse import csr_array
 
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import code_pairs, keep_pairs, pair_matrix, row_codes
 from evenhand.errors import InputError
 from evenhand.io.readers.tables import read_ratings
-from evenhand.models.neural.autodebias.flat_sample import flat_grader, flat_sample
+from evenhand.models.neural.autodebias.settings import AutoDebiasSettings
 from evenhand.models.neural.training import NegativeSampler
-from evenhand.models.neural.training.settings import Epochs, LearningRate, open_epochs
-from evenhand.models.neural.training.trainer import Factors, Negatives, Network, NetworkTrainer, Validator
+from evenhand.models.neural.training.flat_sample import flat_evaluator, flat_sample
+from evenhand.models.neural.training.trainer import Network, Validator
 
 if TYPE_CHECKING:
     import torch
 
 
-class AutoDebias(NetworkTrainer):
+class AutoDebias(AutoDebiasSettings):
     """The paper's mode for implicit feedback. Every step is on all the pairs."""
 
     name: ClassVar[str] = "autodebias"
     purpose: ClassVar[str] = "Matrix factorisation whose pair weights are meta-learned from randomly shown items."
     source: ClassVar[str] = "Chen, Dong, Qiu, He, Xin, Chen, Lin and Yang, SIGIR 2021"
-    usual_epochs: ClassVar[int] = 20
-
-    uniform: Path | None = Field(
-        None,
-        description="A table of user, item and rating for items that were shown at random. Without one, the "
-        "pseudo-uniform variant is trained, which addresses popularity alone.",
-    )
-    liked_from: float = Field(4.0, description="The lowest rating in `uniform` that counts as liked.")
-    held_out: float = Field(0.05, gt=0, le=0.5, description="Share of the training pairs in a pseudo-uniform set.")
-    negatives: Negatives = 8
-    meta_rate: float = Field(0.05, ge=0, le=10, description="Step size of the weights and labels; 0 is the backbone.")
-    meta_regularization: float = Field(0.01, ge=0, le=1e6, description="Holds the learned weights near 1.")
-    frozen_epochs: int = Field(4, ge=1, description="Epochs before the weights and labels start to learn.")
-    imputation_weight: float = Field(
-        8.0, gt=0, le=1e6, description="At the start, the weight of all pairs together over that of the observed ones."
-    )
-    factors: Factors = 32
-    regularization: float = Field(
-        1.0, ge=0, le=1e6, description="Weight decay, in units of sqrt(pairs per user) + sqrt(pairs per item)."
-    )
-    learning_rate: LearningRate = 0.05
-    batch_size: int = Field(2**16, ge=1, le=2**24, description="Uniform pairs in a step of the weights.")
-    min_steps: int = Field(5, ge=1, description="Steps in an epoch.")
-    epochs: Epochs | None = open_epochs(usual_epochs)
 
     def network(self, data: Dataset, device: "torch.device") -> Network:
         from evenhand.models.neural.autodebias.network import AutoDebiasNetwork
@@ -64,7 +39,7 @@ class AutoDebias(NetworkTrainer):
         return 2 * self.frozen_epochs
 
     def validator(self, data: Dataset, valid: csr_array) -> tuple[Validator, str]:
-        evaluator = flat_grader(data, valid)
+        evaluator = flat_evaluator(data, valid)
         return lambda scorer: {"flat_ndcg": evaluator.ndcg(scorer)}, "flat_ndcg"
 
     def _read_uniform(self, path: Path, data: Dataset) -> csr_array:

@@ -1,7 +1,6 @@
 """AutoDebias's two levels: factors learn from weighted and imputed pairs, and the weights learn from uniform data."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,15 +10,13 @@ from torch.nn import functional
 
 from evenhand.arrays import Array
 from evenhand.data.pairs import column_counts, row_codes
+from evenhand.models.neural.autodebias.settings import AutoDebiasSettings
 from evenhand.models.neural.training import as_array
 from evenhand.models.neural.training.dots import dots, take
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.sparse_adam import Adam, start_vectors
+from evenhand.models.neural.training.optimiser import Optimiser, start_vectors
 from evenhand.models.neural.training.trainer import centred
 from evenhand.ranking.scorers import FactorScorer
-
-if TYPE_CHECKING:
-    from evenhand.models.neural.autodebias.method import AutoDebias
 
 _TEMPERATURE = 5
 
@@ -31,7 +28,9 @@ def with_biases(users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class AutoDebiasNetwork:
-    def __init__(self, settings: "AutoDebias", train: csr_array, uniform: csr_array, device: torch.device) -> None:
+    def __init__(
+        self, settings: AutoDebiasSettings, train: csr_array, uniform: csr_array, device: torch.device
+    ) -> None:
         """`uniform` holds +1 or −1 for each pair that was shown at random."""
         self.settings, counts = settings, (np.diff(train.indptr), column_counts(train))
         self.observed, self.shown = ((row_codes(pairs), pairs.indices) for pairs in (train, uniform))
@@ -48,8 +47,8 @@ class AutoDebiasNetwork:
         self.logits = [torch.zeros(shape, device=device, requires_grad=True) for shape in shapes]
         self.imputed = torch.tensor([-1.0, 1.0], device=device, requires_grad=True)
         """Before tanh, the label of an unobserved pair and of an observed one."""
-        self.optimiser = Adam(settings.learning_rate, self.factors)
-        self.meta_optimiser = Adam(settings.meta_rate, [*self.logits, self.imputed])
+        self.optimiser = Optimiser(settings.learning_rate, self.factors)
+        self.meta_optimiser = Optimiser(settings.meta_rate, [*self.logits, self.imputed])
 
     def training_loss(self) -> Tensor:
         """The sum over all pairs comes from two weighted Gram matrices, and is then put right for observed pairs."""
@@ -73,7 +72,8 @@ class AutoDebiasNetwork:
         """The error on those uniform pairs after a trial step, as a function of the weights and imputed labels."""
         gradients = torch.autograd.grad(self.training_loss(), self.factors, create_graph=True)
         users, items = (
-            side.detach() - size * slope for side, size, slope in zip(self.factors, step_sizes, gradients, strict=True)
+            side.detach() - size * gradient
+            for side, size, gradient in zip(self.factors, step_sizes, gradients, strict=True)
         )
         scores = dots(*with_biases(users, items), self.shown[0][batch], self.shown[1][batch])
         return (scores - take(self.labels, batch)).square().mean()

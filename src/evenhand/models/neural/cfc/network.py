@@ -1,7 +1,6 @@
 """CFC's game: a filter for each attribute of the users, against a discriminator for each."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,16 +10,14 @@ from torch.nn import functional
 from evenhand.arrays import Array, Codes
 from evenhand.data.dataset import Dataset
 from evenhand.limits import check_memory
+from evenhand.models.neural.cfc.settings import CFCSettings
 from evenhand.models.neural.training import as_array
 from evenhand.models.neural.training.dots import dots, take
 from evenhand.models.neural.training.examples import Examples
 from evenhand.models.neural.training.layers import perceptron, ranking_loss
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.sparse_adam import Adam, Table
+from evenhand.models.neural.training.optimiser import Optimiser, Table
 from evenhand.ranking.scorers import FactorScorer
-
-if TYPE_CHECKING:
-    from evenhand.models.neural.cfc.method import CFC
 
 _SLOPE = 0.2
 _JUDGED_USERS = 256
@@ -33,13 +30,13 @@ _NOISE = 0.5
 class Discriminator:
     """It sees each value of the attribute equally often, so that a small group is hidden as well as a large one."""
 
-    def __init__(self, settings: "CFC", labels: Codes, device: torch.device) -> None:
+    def __init__(self, settings: CFCSettings, labels: Codes, device: torch.device) -> None:
         known = np.flatnonzero(labels >= 0)
         self.members = known[np.argsort(labels[known], kind="stable")]
         _, self.starts, self.sizes = np.unique(labels[self.members], return_index=True, return_counts=True)
         check_memory(32 * _JUDGED_USERS * len(self.sizes), f"a discriminator of {len(self.sizes):,} user groups")
         self.layers = perceptron([settings.factors, *settings.adversary_widths, len(self.sizes)], _SLOPE).to(device)
-        self.optimiser = Adam(settings.adversary_rate, self.layers.parameters(), _MOMENTUM)
+        self.optimiser = Optimiser(settings.adversary_rate, self.layers.parameters(), _MOMENTUM)
 
     def draw(self, random: np.random.Generator) -> tuple[Array, Array]:
         """Users, and their classes."""
@@ -62,7 +59,12 @@ def _with_constant(vectors: Tensor) -> Tensor:
 
 class CfcNetwork:
     def __init__(
-        self, settings: "CFC", data: Dataset, start: FactorScorer, labels: Mapping[str, Codes], device: torch.device
+        self,
+        settings: CFCSettings,
+        data: Dataset,
+        start: FactorScorer,
+        labels: Mapping[str, Codes],
+        device: torch.device,
     ) -> None:
         """`labels` holds each attribute's value for each user, or −1."""
         self.settings, self.examples = settings, Examples(data, settings)
@@ -75,7 +77,7 @@ class CfcNetwork:
         self.users, self.items = (Table(torch.tensor(side, device=device)) for side in (users, items))
         self.filters = {name: perceptron([width, 2 * width, width], _SLOPE).to(device) for name in labels}
         self.discriminators = {name: Discriminator(settings, values, device) for name, values in labels.items()}
-        self.optimiser = Adam(settings.learning_rate, nn.ModuleList(self.filters.values()).parameters(), _MOMENTUM)
+        self.optimiser = Optimiser(settings.learning_rate, nn.ModuleList(self.filters.values()).parameters(), _MOMENTUM)
 
     def filtered(self, embeddings: Tensor, attributes: Sequence[str]) -> Tensor:
         """The mean of the attributes' filters."""

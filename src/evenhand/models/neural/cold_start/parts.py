@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from evenhand.arrays import Array
 from evenhand.models.neural.cold_start.layers import Activation, Layer, Mapping
-from evenhand.models.neural.cold_start.trainer import ColdTrainer, Learned, Lesson
+from evenhand.models.neural.cold_start.trainer import ColdTrainer, Learned, TrainingSet
 from evenhand.models.neural.training import as_array, shuffled_batches, train_epochs
-from evenhand.models.neural.training.adam import FusedAdam
+from evenhand.models.neural.training.optimiser import descend
 
 _LEAST_STEPS = 16  # In an epoch. A small catalogue is passed over several times.
 _DECAY = 0.9  # Of the rate, each epoch.
@@ -80,9 +80,9 @@ class Network(nn.Module, ABC):
 
     weight_decay = 0.0
 
-    def __init__(self, settings: ColdTrainer, lesson: Lesson) -> None:
+    def __init__(self, settings: ColdTrainer, examples: TrainingSet) -> None:
         super().__init__()
-        self.settings, self.lesson = settings, lesson
+        self.settings, self.examples = settings, examples
         self.rng = np.random.default_rng(settings.seed)
 
     @abstractmethod
@@ -96,9 +96,11 @@ class Network(nn.Module, ABC):
         return torch.as_tensor(array, device=next(self.parameters()).device)
 
     def learned(self, device: torch.device) -> Learned:
-        settings, warm = self.settings, self.lesson.warm_items
+        settings, warm = self.settings, self.examples.warm_items
         self.to(device)
-        optimiser = FusedAdam([(self.parameters(), self.weight_decay)], settings.learning_rate, decoupled=True)
+        optimiser = torch.optim.AdamW(
+            self.parameters(), settings.learning_rate, weight_decay=self.weight_decay, fused=True
+        )
 
         def run_epoch() -> Iterator[dict[str, Tensor]]:
             batches: list[Array] = []
@@ -106,11 +108,11 @@ class Network(nn.Module, ABC):
                 batches += shuffled_batches(len(warm), settings.batch_size, self.rng)
             for batch in batches:
                 losses = self.losses(warm[batch])
-                optimiser.descend(list(losses.values()))
+                descend(optimiser, torch.stack(list(losses.values())).sum())
                 yield {name: loss.detach() for name, loss in losses.items()}
-            optimiser.rate *= _DECAY
+            optimiser.param_groups[0]["lr"] *= _DECAY
 
         trained = train_epochs(
-            settings, run_epoch, self.frozen, None if self.lesson.valid is None else self.lesson.validate
+            settings, run_epoch, self.frozen, None if self.examples.valid is None else self.examples.validate
         )
         return Learned(trained.best, {"epochs": trained.epoch}, trained.history)

@@ -30,7 +30,7 @@ _VALIDATION_K = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class TrainingSet:
     """What a mapping learns from, and is applied to."""
 
     data: Dataset
@@ -92,7 +92,7 @@ class ColdTrainer(NeuralSettings, Trainer):
     content_dropout: float = Field(0.3, ge=0, lt=1, description="Share of an item's terms hidden in a training step.")
 
     @abstractmethod
-    def mapped(self, lesson: Lesson) -> Learned: ...
+    def mapped(self, examples: TrainingSet) -> Learned: ...
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
         content = Content.fit(data, self.kinds, least_items=2)
@@ -102,10 +102,10 @@ class ColdTrainer(NeuralSettings, Trainer):
         # Half the usual penalty, since the mapping from content shrinks the vectors once more.
         regularization = self.als_regularization or als.first_guess(data)["regularization"] / 2
         collaborative = als.with_settings(regularization=regularization).learn(data, None)
-        lesson = _lesson(content, collaborative, valid)
-        mapping, chosen, history = self.mapped(lesson)
+        examples = _training_set(content, collaborative, valid)
+        mapping, chosen, history = self.mapped(examples)
         state = ColdState(content, collaborative, mapping)
-        return self.with_settings(**chosen).model(data, lesson.scorer(mapping), state=state, history=history)
+        return self.with_settings(**chosen).model(data, examples.scorer(mapping), state=state, history=history)
 
     def user_vectors(self, model: Model, history: csr_array) -> Floats:
         state = model.state(ColdState)
@@ -115,10 +115,15 @@ class ColdTrainer(NeuralSettings, Trainer):
         """An item is read from its content until it has interactions, and is then folded into the factors."""
         before = model.state(ColdState)
         collaborative = before.collaborative.recipe.build().extend(before.collaborative, update)
-        scorer = _lesson(before.content, collaborative).scorer(before.mapping)
+        scorer = _training_set(before.content, collaborative).scorer(before.mapping)
         state = ColdState(before.content, collaborative, before.mapping)
         return self.model(update.after, scorer, state=state, history=model.history)
 
 
-def _lesson(content: Content, collaborative: Model, valid: csr_array | None = None) -> Lesson:
-    return Lesson(collaborative.data, content.encode(collaborative.data), dot_product(collaborative.scorer), valid)
+class TwoTowerTrainer(ColdTrainer):
+    hidden: Width = 200
+    negatives: RandomWeight
+
+
+def _training_set(content: Content, collaborative: Model, valid: csr_array | None = None) -> TrainingSet:
+    return TrainingSet(collaborative.data, content.encode(collaborative.data), dot_product(collaborative.scorer), valid)

@@ -1,7 +1,7 @@
 """DPR's game: factors against an adversary that tells an item's groups from its score alone."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,15 +12,13 @@ from evenhand.arrays import Codes
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import column_counts, row_codes
 from evenhand.limits import check_memory
+from evenhand.models.neural.dpr.settings import DPRSettings
 from evenhand.models.neural.training.dots import dots, take
 from evenhand.models.neural.training.examples import Examples
 from evenhand.models.neural.training.layers import perceptron, ranking_loss
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.sparse_adam import Adam, Table
+from evenhand.models.neural.training.optimiser import Optimiser, Table
 from evenhand.ranking.scorers import FactorScorer
-
-if TYPE_CHECKING:
-    from evenhand.models.neural.dpr.method import DPR
 
 _KNOTS = 64
 _MOMENT_ITEMS = 2048
@@ -67,15 +65,15 @@ def distance_from_normal(users: Tensor, items: Tensor) -> Tensor:
 
 
 class DprNetwork:
-    def __init__(self, settings: "DPR", data: Dataset, start: FactorScorer, device: torch.device) -> None:
+    def __init__(self, settings: DPRSettings, data: Dataset, start: FactorScorer, device: torch.device) -> None:
         self.settings, self.examples, self.groups = settings, Examples(data, settings), data.item_groups.members
         self.users, self.items = (Table(torch.tensor(side, device=device)) for side in start.vectors)
         sizes = column_counts(self.groups[self.examples.warm])
         self.weights = torch.as_tensor(self.groups @ (1 / np.maximum(sizes, 1))).to(self.items.vectors)
         check_memory(64 * _KNOTS * len(sizes), f"an adversary for {len(sizes):,} item groups")
         self.adversary = perceptron([1, *settings.adversary_widths, len(sizes)]).to(device)
-        self.optimiser, self.epochs = Adam(settings.learning_rate), 0
-        self.adversary_optimiser = Adam(settings.adversary_rate, self.adversary.parameters())
+        self.optimiser, self.epochs = Optimiser(settings.learning_rate), 0
+        self.adversary_optimiser = Optimiser(settings.adversary_rate, self.adversary.parameters())
 
     def evidence(self, scores: Tensor, items: Codes) -> Evidence:
         if self.settings.aim == "reo":
@@ -85,7 +83,8 @@ class DprNetwork:
     def epoch(self) -> Iterator[Losses]:
         settings, warm = self.settings, self.examples.warm
         self.epochs += 1
-        self.optimiser.rate = settings.learning_rate / self.epochs**0.5  # At a fixed rate the two players circle.
+        # At a fixed rate, the model and the adversary oscillate.
+        self.optimiser.settings["lr"] = settings.learning_rate / self.epochs**0.5
         for user_codes, item_codes in self.examples.by_interaction(settings.negatives):
             sample = self.examples.random.choice(warm, min(len(warm), _MOMENT_ITEMS), replace=False)
             users = self.optimiser.gather(self.users, user_codes)

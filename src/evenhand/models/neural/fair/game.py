@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from evenhand.models.neural.fair.inputs import SQUARED_LENGTH, Inputs
 from evenhand.models.neural.fair.predictor import Predictor
 from evenhand.models.neural.fair.settings import FAiRSettings
 from evenhand.models.neural.training import as_array
-from evenhand.models.neural.training.adam import FusedAdam
+from evenhand.models.neural.training.optimiser import descend
 from evenhand.ranking.scorers import Embeddings
 
 _ROWS_AT_ONCE = 8192
@@ -58,13 +59,15 @@ class Game:
             error, anchors, evidence = self._forward(self.batches.draw())
             if update == 0 and self.discriminator_optimiser is not None:
                 for _ in range(settings.n_d):
-                    each = [evaluator.own_loss(evidence[name]) for name, evaluator in self.discriminators.items()]
-                    self.discriminator_optimiser.descend(total := torch.stack(each).sum())
+                    each = [
+                        discriminator.own_loss(evidence[name]) for name, discriminator in self.discriminators.items()
+                    ]
+                    descend(self.discriminator_optimiser, total := torch.stack(each).sum())
                     losses["discriminator_loss"] = total.detach()
             loss = error + anchors
-            for name, evaluator in self.discriminators.items():
-                loss = loss + ramp * evaluator.strength * evaluator.generators_loss(evidence[name])
-            self.generator_optimiser.descend(loss)
+            for name, discriminator in self.discriminators.items():
+                loss = loss + ramp * discriminator.strength * discriminator.generators_loss(evidence[name])
+            descend(self.generator_optimiser, loss)
             losses |= {"rating_loss": error.detach(), "generator_loss": loss.detach()}
         if settings.averaging:
             self._update_average()
@@ -128,12 +131,16 @@ class Game:
         spread = np.mean(dots**2) + self.settings.unobserved_weight * np.mean(grid**2)
         return max(float(np.mean(dots * batch.ratings) / (spread + 1e-9)), 1e-4)
 
-    def _adam(self, networks: nn.Module, rate: float) -> FusedAdam:
+    def _adam(self, networks: nn.Module, rate: float) -> torch.optim.Adam:
         """L2 covers the weights of all but the filters' shared layers, as in the authors' program."""
         named = dict(networks.named_parameters())
         penalised = [name for name in named if named[name].ndim > 1 and ("film" in name or "filters" not in name)]
         decayed = [named.pop(name) for name in penalised]
-        return FusedAdam([(decayed, 2 * self.settings.l2), (named.values(), 0)], rate, (self.settings.momentum, 0.99))
+        groups: list[dict[str, Any]] = [
+            {"params": decayed, "weight_decay": 2 * self.settings.l2},
+            {"params": list(named.values())},
+        ]
+        return torch.optim.Adam(groups, rate, (self.settings.momentum, 0.99), fused=True)
 
     def _update_average(self) -> None:
         share = max(1 - self.settings.averaging, 1 / self.steps)

@@ -1,7 +1,6 @@
 """FULTR's policy: Plackett-Luce over the dot products of a user and their candidates."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,15 +8,13 @@ import torch
 from evenhand.arrays import Array, Codes, Doubles
 from evenhand.data.dataset import Dataset
 from evenhand.models.neural.fultr.plackett_luce import policy_gradient
+from evenhand.models.neural.fultr.settings import FULTRSettings
 from evenhand.models.neural.training import as_array
 from evenhand.models.neural.training.dots import dots
 from evenhand.models.neural.training.examples import Examples
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.sparse_adam import Adam, Table
+from evenhand.models.neural.training.optimiser import Optimiser, Table
 from evenhand.ranking.scorers import FactorScorer
-
-if TYPE_CHECKING:
-    from evenhand.models.neural.fultr.method import FULTR
 
 
 def disparities(groups: Codes, merit: Array, exposure: Array, n_groups: int) -> Doubles:
@@ -32,7 +29,7 @@ def disparities(groups: Codes, merit: Array, exposure: Array, n_groups: int) -> 
 
 
 def exposure_prices(groups: Codes, merit: Array, disparity: Doubles) -> Doubles:
-    """The slope, in each candidate's exposure, of a quarter of the sum of squared disparities.
+    """The gradient, in each candidate's exposure, of a quarter of the sum of squared disparities.
 
     Two groups have opposite disparities ξ, so that is the published ξ² / 2.
     """
@@ -43,28 +40,28 @@ def exposure_prices(groups: Codes, merit: Array, disparity: Doubles) -> Doubles:
 
 
 class FultrNetwork:
-    def __init__(self, settings: "FULTR", data: Dataset, start: FactorScorer, device: torch.device) -> None:
+    def __init__(self, settings: FULTRSettings, data: Dataset, start: FactorScorer, device: torch.device) -> None:
         self.settings, self.examples = settings, Examples(data, settings)
         self.users, self.items = (Table(torch.tensor(side, device=device)) for side in start.vectors)
         self.groups, self.n_groups = data.item_groups.labels, len(data.item_groups)
         ranks = np.arange(1, settings.positives + settings.negatives + 1)
         # Lower ranks hold random items that no real list would show. Counted, they make the tail look over-exposed.
         self.attention = (ranks <= settings.positives) / ranks
-        self.optimiser = Adam(settings.learning_rate)
+        self.optimiser = Optimiser(settings.learning_rate)
 
     def epoch(self) -> Iterator[Losses]:
         settings = self.settings
         for user_codes, item_codes in self.examples.by_user(settings.negatives, settings.positives):
             users, items = self.optimiser.gather(self.users, user_codes), self.optimiser.gather(self.items, item_codes)
             scores = dots(users.vectors, items.vectors, users.places, items.places)
-            gradients, measures = self._reward_slopes(as_array(scores), self.groups[item_codes])
+            gradients, measures = self._reward_gradients(as_array(scores), self.groups[item_codes])
             log_chances = scores.log_softmax(1)
             gain = scores * torch.as_tensor(gradients).to(scores) - settings.entropy * log_chances.exp() * log_chances
             penalty = settings.regularization * (users.penalty() + items.penalty())
             self.optimiser.descend(penalty - gain.sum(1).mean())
             yield measures
 
-    def _reward_slopes(self, scores: Array, groups: Codes) -> tuple[Doubles, Losses]:
+    def _reward_gradients(self, scores: Array, groups: Codes) -> tuple[Doubles, Losses]:
         """The disparity is this batch's, from rankings of its own. A moving mean lags, and the policy then swings."""
         settings, (n_queries, n) = self.settings, scores.shape
         merit = np.zeros(scores.shape)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from evenhand.arrays import Doubles, Floats, summing_kernel
+from evenhand.arrays import Doubles, Floats
+from evenhand.kernels.decorators import summing_kernel
 
 _WIDEST_GAP = 60.0
 """A candidate this far below the best is as good as never first, and its weight still fits a float32."""

@@ -1,7 +1,7 @@
 """LightGCN's network. The only weights are the layer-0 embeddings."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,16 +11,14 @@ from torch.nn import functional
 
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import row_codes
+from evenhand.models.neural.lightgcn.settings import LightGCNSettings
 from evenhand.models.neural.training import as_array
 from evenhand.models.neural.training.dots import dots
 from evenhand.models.neural.training.examples import Examples
 from evenhand.models.neural.training.layers import ranking_loss
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.sparse_adam import Adam, Rows, start_vectors
+from evenhand.models.neural.training.optimiser import Optimiser, Rows, start_vectors
 from evenhand.ranking.scorers import FactorScorer
-
-if TYPE_CHECKING:
-    from evenhand.models.neural.lightgcn.method import LightGCN
 
 
 class Graph:
@@ -52,17 +50,17 @@ class Smoothing(torch.autograd.Function):
         return graph.smoothed(vectors)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor, None]:
-        return ctx.graph.smoothed(slope), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.graph.smoothed(gradient), None
 
 
 class LightGcnNetwork:
-    def __init__(self, settings: "LightGCN", data: Dataset, device: torch.device) -> None:
+    def __init__(self, settings: LightGCNSettings, data: Dataset, device: torch.device) -> None:
         self.settings, self.n_users = settings, len(data.users)
         self.examples, self.graph = Examples(data, settings), Graph(data.train, settings.layers, device)
         counts = np.concatenate([data.user_counts, data.item_counts])
         self.vectors = start_vectors(counts, settings.factors, 0.01, device).requires_grad_()
-        self.optimiser = Adam(settings.learning_rate, [self.vectors])
+        self.optimiser = Optimiser(settings.learning_rate, [self.vectors])
 
     def epoch(self) -> Iterator[Losses]:
         for users, items in self.examples.by_user(self.settings.negatives):

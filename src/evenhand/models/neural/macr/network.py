@@ -1,26 +1,23 @@
 """MACR's network: matrix factorisation, gated by what the item alone and the user alone predict."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import torch
 
 from evenhand.data.dataset import Dataset
-from evenhand.models.neural.macr.method import Branches
+from evenhand.models.neural.macr.scorer import Branches
+from evenhand.models.neural.macr.settings import MACRSettings
 from evenhand.models.neural.training import as_array
 from evenhand.models.neural.training.dots import dots, take
 from evenhand.models.neural.training.examples import Examples
 from evenhand.models.neural.training.layers import label_loss
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.sparse_adam import Adam, Table, start_vectors
+from evenhand.models.neural.training.optimiser import Optimiser, Table, start_vectors
 from evenhand.ranking.scorers import FactorScorer
-
-if TYPE_CHECKING:
-    from evenhand.models.neural.macr.method import MACR
 
 
 class MacrNetwork:
-    def __init__(self, settings: "MACR", data: Dataset, device: torch.device) -> None:
+    def __init__(self, settings: MACRSettings, data: Dataset, device: torch.device) -> None:
         self.settings, self.examples, self.data = settings, Examples(data, settings), data
         self.users, self.items = (
             Table(start_vectors(counts, settings.factors, 0.1, device))
@@ -29,7 +26,7 @@ class MacrNetwork:
         self.user_branch, self.item_branch = (
             torch.zeros(settings.factors, device=device, requires_grad=True) for _ in range(2)
         )
-        self.optimiser = Adam(settings.learning_rate, [self.user_branch, self.item_branch])
+        self.optimiser = Optimiser(settings.learning_rate, [self.user_branch, self.item_branch])
 
     def epoch(self) -> Iterator[Losses]:
         settings = self.settings

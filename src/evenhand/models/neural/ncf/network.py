@@ -1,29 +1,26 @@
 """NeuMF's network. Each table holds the perceptron's embedding, then the product branch's."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from evenhand.data.dataset import Dataset
-from evenhand.models.neural.ncf.method import NcfScorer
+from evenhand.models.neural.ncf.scorer import NcfScorer
+from evenhand.models.neural.ncf.settings import NCFSettings
 from evenhand.models.neural.training import as_array
 from evenhand.models.neural.training.dots import dots, take
 from evenhand.models.neural.training.examples import Examples
 from evenhand.models.neural.training.layers import label_loss, perceptron
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.sparse_adam import Adam, Rows, Table, start_vectors
+from evenhand.models.neural.training.optimiser import Optimiser, Rows, Table, start_vectors
 from evenhand.ranking.fold_in import average_for_blank
-
-if TYPE_CHECKING:
-    from evenhand.models.neural.ncf.method import NCF
 
 _PRODUCT_PENALTY = 0.02
 
 
 class NcfNetwork(nn.Module):
-    def __init__(self, settings: "NCF", data: Dataset, device: torch.device) -> None:
+    def __init__(self, settings: NCFSettings, data: Dataset, device: torch.device) -> None:
         super().__init__()
         self.settings, self.examples, self.user_counts = settings, Examples(data, settings), data.user_counts
         self.side, self.hidden = settings.widths[0] // 2, settings.widths[1]
@@ -34,7 +31,7 @@ class NcfNetwork(nn.Module):
         self.from_user, self.from_item = nn.Linear(self.side, self.hidden), nn.Linear(self.side, self.hidden, False)
         self.tower = perceptron([*settings.widths[1:], 1])
         self.product_weights = nn.Parameter(torch.ones(settings.factors))
-        self.optimiser = Adam(settings.learning_rate, self.to(device).parameters())
+        self.optimiser = Optimiser(settings.learning_rate, self.to(device).parameters())
 
     def parts(self, users: Tensor, items: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
         """Each side's share of the first layer and of the product. Both are linear, so a row passes through once."""

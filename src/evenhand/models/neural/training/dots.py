@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evenhand.arrays import Array, summing_kernel
+from evenhand.arrays import Array
+from evenhand.kernels.decorators import summing_kernel
 
 
 def dots(left: Tensor, right: Tensor, rows: Array, columns: Array) -> Tensor:
@@ -45,10 +46,10 @@ class _Dots(torch.autograd.Function):
         return torch.from_numpy(_dots(_plain(left), _plain(right), rows, columns))
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (left, right), (rows, columns) = ctx.saved_tensors, ctx.codes
-        to_left = _call(_Spread, slope, right, rows, columns, len(left))
-        return to_left, _call(_Spread, slope, left, columns, rows, len(right)), None, None
+        to_left = _call(_Spread, gradient, right, rows, columns, len(left))
+        return to_left, _call(_Spread, gradient, left, columns, rows, len(right)), None, None
 
 
 class _Spread(torch.autograd.Function):
@@ -61,10 +62,10 @@ class _Spread(torch.autograd.Function):
         return torch.from_numpy(_spread(_plain(weights), _plain(source), rows, columns, length))
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (weights, source), (rows, columns) = ctx.saved_tensors, ctx.codes
-        to_source = _call(_Spread, weights, slope, columns, rows, len(source))
-        return _call(_Dots, slope, source, rows, columns), to_source, None, None, None
+        to_source = _call(_Spread, weights, gradient, columns, rows, len(source))
+        return _call(_Dots, gradient, source, rows, columns), to_source, None, None, None
 
 
 @summing_kernel

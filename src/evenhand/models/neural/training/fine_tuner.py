@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from evenhand.data.dataset import Dataset
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.models.factorization.bpr import BPR
-from evenhand.models.neural.training.settings import Epochs, open_epochs
-from evenhand.models.neural.training.trainer import Factors, FairnessWeight, NetworkTrainer, Validator
+from evenhand.models.neural.training.settings import Epochs, Factors, FairnessWeight, open_epochs
+from evenhand.models.neural.training.trainer import NetworkTrainer, Validator
 from evenhand.ranking.engine import top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, kernel
+from evenhand.arrays import Array, Codes, Doubles
+from evenhand.kernels.decorators import kernel
 
 
 def shuffled_batches(length: int, size: int, rng: np.random.Generator) -> list[Array]:

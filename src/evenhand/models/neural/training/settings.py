@@ -21,6 +21,14 @@ Patience = Annotated[int, Field(ge=1, description="Stop after this many validati
 ValidateEvery = Annotated[int, Field(ge=1, description="Epochs from one validation to the next.")]
 BatchSize = Annotated[int, Field(ge=1, le=2**24, description="Training examples in a step.")]
 LearningRate = Annotated[float, Field(gt=0, le=10, description="Step size of the optimiser.")]
+Factors = Annotated[int, Field(ge=1, le=2048, description="Dimensions.")]
+Regularization = Annotated[float, Field(ge=0, le=1e6, description="Weight of the vectors' squared lengths.")]
+Negatives = Annotated[int, Field(ge=1, le=1000, description="Unseen items drawn for each example.")]
+MinSteps = Annotated[int, Field(ge=1, description="Batches shrink so that an epoch has at least this many steps.")]
+FairnessWeight = Annotated[float, Field(ge=0, le=1e6, description="Weight of fairness in the loss; 0 is the backbone.")]
+AdversaryWidths = Annotated[Widths, Field(description="The adversary's hidden layers.")]
+AdversarySteps = Annotated[int, Field(ge=1, le=1000, description="The adversary's steps for each of the model's.")]
+AdversaryRate = Annotated[float, Field(gt=0, le=10, description="The adversary's step size.")]
 
 _LONGER = 3
 """With validation data, training may take this many times the usual epochs: other data can need more."""

@@ -2,10 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, ClassVar, Protocol, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias
 
 import numpy as np
-from pydantic import Field
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats, Mask
@@ -13,7 +12,7 @@ from evenhand.data.dataset import Dataset
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.models.neural.training import NeuralSettings, torch_session, train_epochs
 from evenhand.models.neural.training.loop import Losses
-from evenhand.models.neural.training.settings import Widths
+from evenhand.models.neural.training.settings import MinSteps
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.scorers import Scorer
 from evenhand.serving.model import Model
@@ -21,14 +20,6 @@ from evenhand.serving.model import Model
 if TYPE_CHECKING:
     import torch
 
-Factors = Annotated[int, Field(ge=1, le=2048, description="Dimensions.")]
-Regularization = Annotated[float, Field(ge=0, le=1e6, description="Weight of the vectors' squared lengths.")]
-Negatives = Annotated[int, Field(ge=1, le=1000, description="Unseen items drawn for each example.")]
-MinSteps = Annotated[int, Field(ge=1, description="Batches shrink so that an epoch has at least this many steps.")]
-FairnessWeight = Annotated[float, Field(ge=0, le=1e6, description="Weight of fairness in the loss; 0 is the backbone.")]
-AdversaryWidths = Annotated[Widths, Field(description="The adversary's hidden layers.")]
-AdversarySteps = Annotated[int, Field(ge=1, le=1000, description="The adversary's steps for each of the model's.")]
-AdversaryRate = Annotated[float, Field(gt=0, le=10, description="The adversary's step size.")]
 
 Validator: TypeAlias = Callable[[Scorer], Mapping[str, float | None]]
 

@@ -1,16 +1,18 @@
-"""Adam that touches only the embeddings in a batch, so that a step costs the same in any catalogue.
+"""PyTorch's Adam for whole weights, and a sparse one for the embeddings in a batch.
 
-It follows `torch.optim.SparseAdam`, without the sort that a sparse gradient needs in every step.
+The sparse step is that of `torch.optim.SparseAdam`, without the sort that a sparse gradient needs, and is several times
+as fast: `python -m benchmarks.sparse_adam`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from evenhand.arrays import Array, Codes, Floats, kernel
+from evenhand.arrays import Array, Codes, Floats
+from evenhand.kernels.decorators import kernel
 from evenhand.limits import check_memory
 from evenhand.models.neural.training import as_array
 
@@ -39,26 +41,31 @@ def start_vectors(counts: Array, width: int, spread: float, device: torch.device
 
 
 class Table:
-    """Embeddings and Adam's moments for them."""
+    """Embeddings, and Adam's moments for them."""
 
     def __init__(self, vectors: Tensor) -> None:
-        self.state = vectors, torch.zeros_like(vectors), torch.zeros_like(vectors)
+        self.vectors, self.means, self.squares = vectors, torch.zeros_like(vectors), torch.zeros_like(vectors)
         self.places = np.full(len(vectors), -1, np.int32)
-
-    @property
-    def vectors(self) -> Tensor:
-        return self.state[0]
 
     def array(self) -> Floats:
         return as_array(self.vectors)
 
 
-class Adam:
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, others: Sequence[Tensor] = ()) -> None:
+    """One step. Only the optimiser's own weights and `others` get a gradient, so an adversary's do not."""
+    optimiser.zero_grad()
+    torch.autograd.backward(loss, inputs=[*(w for group in optimiser.param_groups for w in group["params"]), *others])
+    optimiser.step()
+
+
+class Optimiser:
     def __init__(self, rate: float, weights: Iterable[Tensor] = (), momentum: float = 0.9) -> None:
         """`weights` are updated whole. Rows of tables are updated when they were gathered since the last step."""
-        self.rate, self.momentum, self.steps = rate, momentum, 0
-        self._whole = [(weight, torch.zeros_like(weight), torch.zeros_like(weight)) for weight in weights]
-        self._gathered: list[tuple[Table, Tensor, Tensor]] = []
+        self.steps, self._gathered = 0, list[tuple[Table, Tensor, Tensor]]()
+        self._adam = torch.optim.Adam(
+            [{"params": list(weights)}], rate, (momentum, _SQUARE_DECAY), _EPSILON, fused=True
+        )
+        self.settings = self._adam.param_groups[0]
 
     def gather(self, table: Table, codes: Array) -> Rows:
         """At most once for a table in a step."""
@@ -70,32 +77,29 @@ class Adam:
 
     def descend(self, loss: Tensor) -> Tensor:
         """Take one step, and give the loss back without its graph."""
-        leaves = [state[0] for state in self._whole] + [vectors for _, _, vectors in self._gathered]
-        gradients = torch.autograd.grad(loss, leaves, allow_unused=True)
+        descend(self._adam, loss, [vectors for _, _, vectors in self._gathered])
         self.steps += 1
-        with torch.no_grad():
-            for state, slope in zip(self._whole, gradients, strict=False):
-                self._update(*state, slope)
-            for (table, index, vectors), slope in zip(self._gathered, gradients[len(self._whole) :], strict=True):
-                state = vectors, table.state[1].index_select(0, index), table.state[2].index_select(0, index)
-                self._update(*state, slope)
-                for whole, rows in zip(table.state, state, strict=True):
-                    whole.index_copy_(0, index, rows)
-        self._gathered.clear()
+        while self._gathered:
+            self._update_rows(*self._gathered.pop())
         return loss.detach()
 
     def step_sizes(self) -> list[Tensor]:
         """What the last step multiplied the mean gradient of each whole weight by."""
-        return [self.rate / self._root_mean_square(squares) for _, _, squares in self._whole]
+        squares = (self._adam.state[weight]["exp_avg_sq"] for weight in self.settings["params"])
+        return [self.settings["lr"] / self._root_mean(each) for each in squares]
 
-    def _root_mean_square(self, squares: Tensor) -> Tensor:
+    def _root_mean(self, squares: Tensor) -> Tensor:
         return squares.div(1 - _SQUARE_DECAY**self.steps).sqrt_().add_(_EPSILON)
 
-    def _update(self, weight: Tensor, mean: Tensor, squares: Tensor, slope: Tensor | None) -> None:
-        if slope is not None:
-            mean.lerp_(slope, 1 - self.momentum)
-            squares.mul_(_SQUARE_DECAY).addcmul_(slope, slope, value=1 - _SQUARE_DECAY)
-            weight.addcdiv_(mean, self._root_mean_square(squares), value=-self.rate / (1 - self.momentum**self.steps))
+    @torch.no_grad()
+    def _update_rows(self, table: Table, index: Tensor, rows: Tensor) -> None:
+        gradient, momentum = rows.grad, self.settings["betas"][0]
+        assert gradient is not None
+        means = table.means.index_select(0, index).lerp_(gradient, 1 - momentum)
+        squares = table.squares.index_select(0, index).lerp_(gradient.square(), 1 - _SQUARE_DECAY)
+        rows.addcdiv_(means, self._root_mean(squares), value=-self.settings["lr"] / (1 - momentum**self.steps))
+        for whole, part in ((table.vectors, rows), (table.means, means), (table.squares, squares)):
+            whole.index_copy_(0, index, part)
 
 
 @kernel

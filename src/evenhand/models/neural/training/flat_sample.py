@@ -19,6 +19,6 @@ def flat_sample(pairs: csr_array, share: float, random: np.random.Generator) -> 
     return drawn
 
 
-def flat_grader(data: Dataset, valid: csr_array) -> Evaluator:
+def flat_evaluator(data: Dataset, valid: csr_array) -> Evaluator:
     """Grades on a flat sample of the validation data. The whole would reward the bias that is to be removed."""
     return Evaluator.of(data, keep_pairs(valid, flat_sample(valid, _VALIDATION_SHARE, np.random.default_rng(0))))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -12,22 +11,20 @@ import polars.selectors as cs
 from evenhand.arrays import Doubles
 from evenhand.evaluation.intervals import Estimate
 from evenhand.evaluation.result import Audit, GroupResult
+from evenhand.experiments.run import Run
 from evenhand.io.sources import Side
 from evenhand.report.charts import BLUE, ORANGE
 from evenhand.report.gaps import Gaps
 from evenhand.report.markup import number
-
-if TYPE_CHECKING:
-    from evenhand.experiments.run import Run
 
 _TITLE_COLUMNS = ("title", "name", "item_name", "product_name", "product_title", "label")
 _DEFAULT_GROUPS = {"head": "Popular 5%", "tail": "Long tail", "active": "Most active 5%", "rest": "Less active"}
 
 
 @dataclass(frozen=True, eq=False)
-class Story:
+class ReportSubject:
     before: Audit
-    run: "Run | None" = None
+    run: Run | None = None
 
     @property
     def stages(self) -> list[tuple[str, Audit, str]]:

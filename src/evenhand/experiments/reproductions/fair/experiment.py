@@ -31,7 +31,7 @@ _PRETRAINING = {"pretrained", "pretraining", "factors", "als_regularization", "a
 
 
 @dataclass(frozen=True, eq=False)
-class Bench:
+class Experiment:
     data: Dataset
     valid: csr_array
     sampled: Evaluator
