@@ -81,7 +81,7 @@ def installed(tmp_path):
 
 def test_a_change_to_one_kernel_reaches_those_in_other_files_that_call_it(installed, tmp_path):
     code = (
-        "import numpy as np; from evenhand.repairs.balance.prices import directions; print(directions(1, np.arange(1)))"
+        "import numpy as np; from evenhand.repairs.balance.stage import directions; print(directions(1, np.arange(1)))"
     )
     before, source = installed(code).stdout, tmp_path / "evenhand/kernels/hashing.py"
     assert "Compiling" not in installed(code).stderr

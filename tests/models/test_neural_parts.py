@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from evenhand.models.neural.training.flat_sample import flat_sample
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,6 +12,7 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import column_counts, keep_pairs, pair_matrix, positions
 from evenhand.models.neural.training.dots import dots, take
 from evenhand.models.neural.training.examples import Examples
+from evenhand.models.neural.training.flat_sample import flat_sample
 from evenhand.models.neural.training.optimiser import Optimiser, Table
 
 

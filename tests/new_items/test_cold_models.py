@@ -9,9 +9,10 @@ from sklearn.linear_model import Ridge
 
 import evenhand as eh
 from evenhand.data.pairs import pair_matrix
-from evenhand.models.neural.cold_start import networks
 from evenhand.models.neural.cold_start.ridge import ridge
 from evenhand.models.neural.cold_start.trainer import TrainingSet
+from evenhand.models.neural.dropoutnet.network import DropoutNetNetwork
+from evenhand.models.neural.heater.network import HeaterNetwork
 from evenhand.ranking.scorers import FactorScorer
 
 SMALL = {"hidden": 32, "epochs": 4}
@@ -158,7 +159,7 @@ def relabelled(examples):
 
 
 def test_dropoutnet_drops_whole_factor_vectors_and_never_reads_the_labels(examples):
-    network, losses, given = stepped(networks.DropoutNetNetwork, METHODS["dropoutnet"], examples)
+    network, losses, given = stepped(DropoutNetNetwork, METHODS["dropoutnet"], examples)
     factors, content = network.inputs(examples.warm_items)
     theirs, their_content = given.split([factors.shape[1], content.shape[1]], dim=1)
     dropped = (theirs == 0).all(dim=1)
@@ -167,11 +168,11 @@ def test_dropoutnet_drops_whole_factor_vectors_and_never_reads_the_labels(exampl
     assert torch.equal(their_content, content)
     items, users = network.chosen.nonzero()
     np.testing.assert_allclose(network.chosen.data, examples.factors.pairs(users, items), atol=1e-6)
-    assert stepped(networks.DropoutNetNetwork, METHODS["dropoutnet"], relabelled(examples))[1] == losses
+    assert stepped(DropoutNetNetwork, METHODS["dropoutnet"], relabelled(examples))[1] == losses
 
 
 def test_heater_switches_whole_rows_between_factors_and_distinct_experts_and_reads_the_labels(examples):
-    network, losses, given = stepped(networks.HeaterNetwork, METHODS["heater"], examples)
+    network, losses, given = stepped(HeaterNetwork, METHODS["heater"], examples)
     factors, content = network.inputs(examples.warm_items)
     from_factors, from_content = ((given == side).all(dim=1) for side in (factors, network.transformed(content)))
     assert (from_factors ^ from_content).all()
@@ -179,12 +180,10 @@ def test_heater_switches_whole_rows_between_factors_and_distinct_experts_and_rea
     first, second, *others = network.experts(content).split(factors.shape[1], dim=1)
     assert len(others) == 3
     assert not torch.allclose(first, second)
-    assert stepped(networks.HeaterNetwork, METHODS["heater"], relabelled(examples))[1]["loss"] != losses["loss"]
+    assert stepped(HeaterNetwork, METHODS["heater"], relabelled(examples))[1]["loss"] != losses["loss"]
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [(networks.DropoutNetNetwork, "dropoutnet"), (networks.HeaterNetwork, "heater")]
-)
+@pytest.mark.parametrize(("kind", "name"), [(DropoutNetNetwork, "dropoutnet"), (HeaterNetwork, "heater")])
 def test_the_stored_mapping_is_the_network_and_ignores_a_new_items_factors(kind, name, examples):
     network = kind(METHODS[name].with_settings(epochs=1), examples)
     mapping = network.learned(torch.device("cpu")).mapping

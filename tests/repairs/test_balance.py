@@ -2,14 +2,18 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.optimize import linprog
+from scipy.sparse import csc_array, csr_array
 
 import evenhand as eh
+from evenhand.data.pairs import no_pairs
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.scorers import FactorScorer
-from evenhand.repairs.balance.shortlists import Shortlists, best_users
+from evenhand.repairs.balance.objective import Exposure, Objective
+from evenhand.repairs.balance.shortlists import Shortlists, pair_scores, widened
+from evenhand.repairs.context import RepairContext
 
-FORM = {"user_power": 0.75, "item_power": 0.2, "popularity": 1, "user_weights": {}}
+SHAPE = {"user_power": 0.75, "item_power": 0.2, "popularity": 1, "user_weights": {}}
 
 
 def graded(model, parts, **tables):
@@ -24,7 +28,7 @@ def slots(model):
 
 def test_evenness_rises_steadily_with_the_strength(base, parts, market):
     audits = [
-        graded(eh.Balance(strength=s, **FORM).fit(base), parts, items=market.items) for s in (0, 0.05, 0.3, 0.6, 1)
+        graded(eh.Balance(strength=s, **SHAPE).fit(base), parts, items=market.items) for s in (0, 0.05, 0.3, 0.6, 1)
     ]
     ginis = [audit["gini"] for audit in audits]
     assert ginis == sorted(ginis, reverse=True)
@@ -41,7 +45,7 @@ def test_it_beats_a_head_penalty_at_the_same_cost(base, parts):
 def test_its_lists_are_the_best_ones_with_their_exposure(market):
     """By duality, no other lists that give each item as many slots have a higher total of the unpriced score."""
     small = market.interactions.filter(pl.col("user") < 40, pl.col("item") < 60)
-    fair = eh.Balance(strength=0.5, **FORM).fit(eh.ALS(factors=8).fit(small), k=3)
+    fair = eh.Balance(strength=0.5, **SHAPE).fit(eh.ALS(factors=8).fit(small), k=3)
     users, items = np.nonzero(fair.data.train.toarray() == 0)
     unpriced = fair.scorer.pairs(users.astype(np.int32), items.astype(np.int32)) - fair.repair.stage.price[items]
     lists = fair.rank(Request.everyone(fair.data.train, 3)).items
@@ -54,17 +58,43 @@ def test_its_lists_are_the_best_ones_with_their_exposure(market):
 def test_a_sweep_over_every_pair_is_a_ranking():
     random = np.random.default_rng(0)
     scorer = FactorScorer(random.normal(size=(30, 4)), random.normal(size=(20, 4)))
-    shortlists = Shortlists(scorer.shape, 5)
-    shortlists.add(np.arange(30)[:, None], np.arange(20))
-    shortlists.score(scorer)
-    nothing = Request.everyone(shortlists.pairs * 0 > 1, 5)
+    everything, nothing = csr_array(np.ones((30, 20))), Request.everyone(no_pairs((30, 20)), 5)
+    shortlists = Shortlists(everything, pair_scores(scorer, everything), np.ones(30), 5)
     for price in random.normal(size=(3, 20)):
-        counts, _ = shortlists.sweep(price, np.ones(600, np.float32))
+        exposure = shortlists.sweep(price)
         expected = top_k(scorer.adjusted(price=price), nothing).items
-        assert np.array_equal(shortlists.lists(price), expected)
-        assert np.array_equal(counts, np.bincount(expected.ravel(), minlength=20))
-    dense = scorer.user_factors @ scorer.item_factors.T
-    assert np.array_equal(best_users(scorer, nothing, 3).items, np.argsort(-dense.T, axis=1)[:, :3])
+        assert np.array_equal(shortlists.lists(nothing.users).items, expected)
+        assert np.array_equal(exposure.slots, np.bincount(expected.ravel(), minlength=20))
+    dense, bars = scorer.user_factors @ scorer.item_factors.T, random.normal(size=30).astype(np.float32)
+    margins = dense - bars[:, None]
+    once = widened(nothing.seen, scorer, nothing, bars, 3)
+    assert np.array_equal(widened(once, scorer, nothing, bars, 2).toarray(), margins >= np.sort(margins, axis=0)[-5])
+
+
+@pytest.mark.parametrize("pool", [False, True], ids=["catalogue", "new items"])
+def test_a_strength_gives_the_same_prices_whatever_was_solved_before(market, parts, pool):
+    model = eh.DeepMusic(hidden=0).fit(parts.train, items=market.items, content=["category", "tags"])
+    new = np.flatnonzero(model.data.item_counts == 0).astype(np.int32) if pool else None
+    fresh, used = (eh.Balance().prepare(RepairContext(model, 3, 3, new)) for _ in range(2))
+    for strength in (0.9, 0.02, 0.41):
+        used(strength)
+    assert np.array_equal(used(0.4).stage.price, fresh(0.4).stage.price)
+
+
+def test_a_refit_at_the_chosen_strength_gives_the_same_lists(base, parts):
+    fair = eh.Balance(max_loss=0.1).fit(base, parts.valid)
+    again = fair.recipe.build().with_settings(max_loss=None, strength=fair.repair.strength).fit(base)
+    assert again.recommend().equals(fair.recommend())
+
+
+def test_a_step_changes_no_argument_and_lowers_the_price_of_what_is_shown_more():
+    objective = Objective(
+        np.arange(3), 0.9, 1.0, 1.0, csr_array(np.ones((3, 1))), np.ones(1), 0, csc_array((3, 0)), np.zeros(0)
+    )
+    start, exposure = objective.start(), Exposure(np.array([0.0, 1, 9]), np.ones(3))
+    first, second = (objective.step(start, exposure, 1) for _ in range(2))
+    assert first.levels.value.tolist() == second.levels.value.tolist() == pytest.approx([0.25, 0.125, 0.025])
+    assert first.height.value > start.height.value
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1000, 0), (0.001, 0), (1, -50)])
@@ -80,14 +110,14 @@ def test_the_unit_and_zero_of_the_scores_do_not_matter(base, parts, scale, shift
         )
     }
     moved = eh.import_model(train=parts.train, **tables)
-    first, second = (graded(eh.Balance(strength=0.3, **FORM).fit(model), parts) for model in (base, moved))
+    first, second = (graded(eh.Balance(strength=0.3, **SHAPE).fit(model), parts) for model in (base, moved))
     assert second["gini"] == pytest.approx(first["gini"], abs=0.01)
     assert second["ndcg"] == pytest.approx(first["ndcg"], rel=0.04)
 
 
 def test_a_table_of_scores_is_repaired_within_its_pairs(base, parts):
     scores = base.recommend(k=60).drop("rank")
-    fair = eh.Balance(strength=0.2, **FORM).fit(eh.import_model(train=parts.train, scores=scores))
+    fair = eh.Balance(strength=0.2, **SHAPE).fit(eh.import_model(train=parts.train, scores=scores))
     assert fair.recommend().join(scores, on=["user", "item"], how="anti").is_empty()
     assert graded(fair, parts)["gini"] < graded(base, parts)["gini"] - 0.08
 
@@ -141,7 +171,7 @@ def test_a_user_weight_moves_the_cost_to_that_group(base, parts):
     before = base.rank(Request.everyone(base.data.train, 10)).items
 
     def kept(weights):
-        fair = eh.Balance(strength=0.4, **FORM | {"user_weights": weights}).fit(base)
+        fair = eh.Balance(strength=0.4, **SHAPE | {"user_weights": weights}).fit(base)
         same = (fair.rank(Request.everyone(base.data.train, 10)).items[:, :, None] == before[:, None]).any(axis=2)
         return same[active].mean(), same[~active].mean()
 
@@ -151,7 +181,7 @@ def test_a_user_weight_moves_the_cost_to_that_group(base, parts):
 
 
 def test_an_update_keeps_the_strength_and_most_slots(base, parts, market):
-    fair = eh.Balance(strength=0.3, **FORM).fit(base)
+    fair = eh.Balance(strength=0.3, **SHAPE).fit(base)
     later = pl.DataFrame({"user": [-1, -1, -1, 5], "item": [3, 4, -7, -7]})
     updated = eh.update(fair, interactions=later)
     kept = updated.recommend().join(fair.recommend(), on=["user", "item"], how="semi")
@@ -175,7 +205,7 @@ def test_the_worst_off_new_items_rise_and_accuracy_holds():
 
 def test_prices_fit_the_lists_that_exclusions_leave(base, parts):
     shown = [base.recommend(k=15), parts.valid]
-    method = eh.Balance(strength=0.2, **FORM)
+    method = eh.Balance(strength=0.2, **SHAPE)
 
     def gini(model, exclude):
         return eh.audit(model.recommend(exclude=exclude), train=parts.train, test=parts.test)["gini"]

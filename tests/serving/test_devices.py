@@ -74,8 +74,8 @@ def test_the_stand_in_device_catches_a_tensor_left_on_the_cpu():
 @pytest.mark.parametrize("name", NEURAL)
 def test_training_keeps_to_its_device_and_the_model_leaves_it(name, monkeypatch, tmp_path):
     monkeypatch.setattr(runtime, "_device", lambda _: torch.device("meta"))
-    for step in ("adam", "adamw"):  # The fused steps run on CUDA but not on `meta`.
-        monkeypatch.setattr(f"evenhand.models.neural.training.adam.{step}", lambda **_: None)
+    start = torch.optim.Adam.__init__  # The fused step runs on CUDA but not on `meta`.
+    monkeypatch.setattr(torch.optim.Adam, "__init__", lambda *given, **named: start(*given, **named | {"fused": False}))
     market = eh.marketplace(40, 30, 400, seed=1)
     with ApartFromTheCpu():
         model = registry.method_class(name)(epochs=1).fit(market.interactions, items=market.items)

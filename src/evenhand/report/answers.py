@@ -177,7 +177,8 @@ def _short_of_slots(subject: ReportSubject) -> str:
     counts = [int((parts < 0.5).sum()) for parts in subject.even_parts]
     if not subject.column("item") or not any(counts):
         return ""
-    return f"Groups with under half their even part of the slots: {subject.moves(counts)} of {len(subject.even_parts[0]):,}."
+    groups = len(subject.even_parts[0])
+    return f"Groups with under half their even part of the slots: {subject.moves(counts)} of {groups:,}."
 
 
 def _spread(subject: ReportSubject) -> Card:

@@ -24,7 +24,7 @@ class ScoreScale:
     base: Pipeline
 
     def fitted(self, indptr: Array, scores: Floats, users: Codes | None, items: Codes) -> Floats:
-        """Each user's pairs end where `indptr` says. Without codes the users are unknown, and compared with a sample."""
+        """Each user's pairs end where `indptr` says. Unknown users have no codes, and are compared with a sample."""
         own = np.full(len(items), -np.inf, np.float32) if users is None else self.base.scorer.pairs(users, items)
         values = scores.astype(np.float32)
         if changed := _to_scale(indptr, values, own, self._best_scores):

@@ -17,7 +17,7 @@ from evenhand.data.user_subset import UserSubset
 from evenhand.errors import InputError
 from evenhand.kernels.threads import spans
 from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
-from evenhand.repairs.balance.prices import sample_size
+from evenhand.repairs.balance.stage import sample_size
 from evenhand.repairs.repair import Repair
 from evenhand.serving.model import Model
 from evenhand.serving.stages import Adjustment
@@ -98,7 +98,7 @@ class Fitting:
 
 
 def _item_arrays(stage: Adjustment) -> dict[str, Array]:
-    arrays = {name: getattr(stage, name, None) for name in ("item_scale", "price", "item_keys", "duals")}
+    arrays = {name: getattr(stage, name, None) for name in ("item_scale", "price", "item_keys")}
     arrays["offset"] = stage.offset and stage.offset.item_factors
     return {name: array for name, array in arrays.items() if array is not None}
 

@@ -64,10 +64,7 @@ def test_every_part_through_the_command_line(cli, folder, tmp_path, monkeypatch)
 
 def test_registered_methods_join_and_a_failure_loses_nothing_else(folder, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "added", sys.modules[__name__])
-    for name in list(registry.METHODS):
-        monkeypatch.delitem(registry.METHODS, name)
-    for name in ("Broken", "Popular"):
-        monkeypatch.setitem(registry.METHODS, name.lower(), f"added:{name}")
+    monkeypatch.setattr(registry, "METHODS", {"broken": "added:Broken", "popular": "added:Popular"})
     study, rows = compare(tmp_path, folder, runs=2)
     assert {label: row.runs for label, row in rows.items()} == {"broken": 0, "popular": 2, "optimal": 2}
     assert all("it broke" in error for error in study.failures.values())

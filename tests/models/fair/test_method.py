@@ -82,7 +82,7 @@ def test_an_iteration_takes_n_d_and_n_g_updates(base):
     game = Game(method, base.data, Inputs.of(method, base.data, *base.scorer.vectors), torch.device("cpu"))
     game.step()
     for optimiser, updates in ((game.discriminator_optimiser, 3), (game.generator_optimiser, 2)):
-        assert {float(step) for group in optimiser._groups for step in group.steps} == {updates}
+        assert {float(state["step"]) for state in optimiser.state.values()} == {updates}
 
 
 def test_a_preset_has_the_papers_values_and_gives_way_to_other_settings():

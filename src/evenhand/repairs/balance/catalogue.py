@@ -1,46 +1,48 @@
-"""Prices for a whole catalogue: they spread exposure, even out the groups' opportunity and hold the targets.
-
-An item's price falls as its exposure rises, and the height of that curve is solved for a Gini that the strength sets.
-The prices are found by sweeps over shortlists; a real ranking now and then adds the pairs that those were missing.
-"""
+"""The driver that solves the `Objective` of a whole catalogue: sweeps over shortlists, checked by real rankings."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, diags_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats
-from evenhand.data.pairs import row_codes
+from evenhand.arrays import Doubles
+from evenhand.data.pairs import union
 from evenhand.data.trend import recent_counts
-from evenhand.evaluation.metrics import gini, ratio
 from evenhand.ranking.engine import Ranked, top_k
 from evenhand.ranking.levels import item_moments
-from evenhand.ranking.scorers import FactorScorer, Scorer
-from evenhand.repairs.balance.prices import JITTER, UserRule, UserSample, sample_size
-from evenhand.repairs.balance.shortlists import Shortlists, best_users
-from evenhand.repairs.balance.targets import Floors, Standing, Targets
+from evenhand.repairs.balance.objective import Objective, Prices, evenness_of
+from evenhand.repairs.balance.shortlists import Shortlists, listed_pairs, pair_scores, widened
+from evenhand.repairs.balance.stage import JITTER, UserRule, UserSample, sample_size
+from evenhand.repairs.balance.targets import Floors, Targets, TargetStatus
 from evenhand.repairs.context import RepairContext, RepairResult
 
 TARGET_STRENGTH = 0.25
 """With targets: the strength that meets them. Above it, exposure spreads as well."""
-_FULL_FORM = 0.125
-"""Below this strength the form fades into the base score."""
 _MOST_EVENNESS = 0.8
 """1 − Gini at strength 1."""
-_SPREADS, _KNEES, _DECAYS = (0.09, 0.24), (0.15, 0.5), (1.0, 0.6)
-"""The price curve is (1 + exposure / (knee × mean exposure)) ^ −decay. In a weak repair it is steep, and lifts only
-items that are hardly shown, which is the cheapest evenness; in a stronger one it also reaches the head."""
-_USER_POWER_SHARES = 0.6, 1.0
-"""A weak repair needs few slots, and takes them where the model is least sure."""
-_HIGHEST_CURVE = 6.0
-_SWEEPS, _MOST_ROUNDS, _SETTLED = 24, 16, 0.006
-_FAR_OFF = 0.03
-"""Where the sweeps misplace this share of the slots, users are so alike that the same few overpriced items top every
-list and hide the next ones. Asking each item for its most willing users finds them all at once."""
+_FULL_SHAPE_STRENGTH = 0.125
+"""Below it the score's shape fades into the base score, so that a weak repair is near the base lists."""
+_WEAK, _STRONG = 0.09, 0.24
+_KNEES, _DECAYS, _SHARES_OF_USER_POWER = (0.15, 0.4), (1.0, 0.7), (0.6, 1.0)
+"""From weak to strong. A weak repair needs few slots, and takes the cheapest: for items that are hardly shown, from the
+users of whom the model is least sure. The knee is a share of an item's mean slots."""
+_GROUP_PRICE = 1.35
+"""Of a group without a hit, at strength 1 and a `group_weight` of 1."""
+_USUAL_STRENGTH, _STRENGTH_GRID = 0.25, 8
+_LARGEST_STEPS = np.geomspace(0.2, 0.002, 20)
+"""For each sweep. Tail items score nearly the same for everyone, so the last steps must be tiny."""
+_USERS_ADDED = 6, 400
+"""The fewest and the most for an item, when shortlists widen."""
+_MOST_ATTEMPTS = 10
+_SETTLED = 0.02
+"""The share of the slots that the sweeps may have put elsewhere than a real ranking does."""
 
 
 @dataclass(frozen=True)
-class Form:
-    """The shape of the score before prices. See the settings of `Balance`."""
+class ScoreShape:
+    """How the base score becomes a pair's value. See the settings of `Balance`."""
 
     user_power: float = 0.75
     item_power: float = 0.2
@@ -50,185 +52,161 @@ class Form:
     user_weights: dict[str, float] = field(default_factory=dict)
 
 
-RECENT_FORM = Form(user_power=0.9, item_power=0.0, popularity=0.5, activity_power=0.05)
+RECENT_SHAPE = ScoreShape(user_power=0.9, item_power=0.0, popularity=0.5, activity_power=0.05)
 """Where tuning starts on later data."""
 
 
+class _Values(NamedTuple):
+    """What turns base scores into values."""
+
+    rule: UserRule
+    item_scale: Doubles
+    item_shift: Doubles
+
+
+class _Solution(NamedTuple):
+    pairs: csr_array
+    prices: Prices
+    lists: Ranked
+
+
 class CatalogueSolver:
+    """A solution is the same whatever was solved before it, since its way there is fixed.
+
+    It starts from that of the nearest eighth, and a strong eighth from the one below. So a search repeats little work.
+    """
+
     def __init__(self, context: RepairContext, targets: Targets, seed: int, half_life: float | None = None) -> None:
         data = context.data
         # A floor must hold in the lists of all users, so targets take no sample.
-        self.audience = UserSample(
-            context, len(data.users) if targets else sample_size(len(data.items), context.k), seed
-        )
-        self._targets, self._pool, self._request = targets, context.request.items, self.audience.request
-        self._inside = np.isin(np.arange(len(data.items)), self._pool)
-        self._base_slots = self._slots_of(self.audience.lists)
-        self._mean_slots = max(self._base_slots.sum(), 1) / len(self._pool)
-        self._half_life = half_life
-        self._describe_items(recent_counts(data, half_life) if half_life else data.item_counts)
-        self._shortlists = Shortlists(self.audience.base.shape, min(context.k, len(self._pool)))
-        self._start(RECENT_FORM if half_life else Form())
-        self.floors = Floors(targets, context, self._base_slots, self._spreads)
-        self.reached = {0.0: Standing(True, self.floors.describe(self._base_slots))}
-        """By strength, where the last solution stood."""
+        self.sample = UserSample(context, len(data.users) if targets else sample_size(len(data.items), context.k), seed)
+        self._context, self._half_life = context, half_life
+        self._counts = recent_counts(data, half_life) if half_life else data.item_counts
+        self._base_slots = self._slots(self.sample.lists)
+        self._floors = Floors(targets, context, self._base_slots)
+        self._latest: dict[tuple[str, float], _Solution] = {}
 
-    def solve(self, form: Form, strength: float) -> RepairResult:
-        spread = self._shape(form, strength)
-        for round_ in range(_MOST_ROUNDS):
-            expected = self._sweeps(spread, only_up=round_ > 1)
-            lists = self._rank()
-            slots = self._slots_of(lists)
-            self.reached[strength] = Standing(self.floors.met(slots), self.floors.describe(slots))
-            missed = np.abs(slots - expected).sum() / 2 / max(slots.sum(), 1)
-            if self.reached[strength].met and round_ >= (4 if missed > _SETTLED else 0):
+    def solve(self, shape: ScoreShape, strength: float) -> tuple[RepairResult, TargetStatus]:
+        nearest = max(round(strength * _STRENGTH_GRID), 1) / _STRENGTH_GRID
+        solution = self._on_grid(shape, nearest)
+        solution = solution if strength == nearest else self._solved(shape, strength, solution, is_near=True)
+        rule, item_scale, item_shift = self._values(shape, strength)
+        price = item_shift + self._objective(shape, strength).item_prices(solution.prices)
+        result = RepairResult.of(self.sample.stage(rule, item_scale, price), self._context)
+        status = self._floors.status(self._slots(solution.lists), strength / TARGET_STRENGTH)
+        return result._replace(lists=solution.lists if self.sample.is_everyone else None), status
+
+    def preview(self, shape: ScoreShape, strength: float) -> Ranked:
+        """Nearly the lists that `solve` would give, from the first shortlists alone."""
+        return self._swept(self._objective(shape, strength), self._values(shape, strength), self._start).lists
+
+    def _on_grid(self, shape: ScoreShape, strength: float) -> _Solution:
+        if (key := (repr(shape), strength)) not in self._latest:
+            weaker = strength - 1 / _STRENGTH_GRID
+            start = self._start if strength <= _USUAL_STRENGTH else self._on_grid(shape, weaker)
+            solution = self._solved(shape, strength, start, is_near=False)
+            self._latest = dict(list(self._latest.items())[-1:]) | {key: solution}
+        return self._latest[key]
+
+    def _solved(self, shape: ScoreShape, strength: float, start: _Solution, *, is_near: bool) -> _Solution:
+        """Sweep, and widen the shortlists, until a real ranking agrees with the sweeps and meets the floors."""
+        values, objective, request = (
+            self._values(shape, strength),
+            self._objective(shape, strength),
+            self.sample.request,
+        )
+        swept = self._swept(objective, values, start, fine=is_near)
+        for attempt in range(_MOST_ATTEMPTS):
+            if attempt or not is_near:
+                fine = attempt < 2 and not self._floors.targets
+                swept = self._swept(objective, values, self._widened(swept, values), fine=fine)
+            price = values.item_shift + objective.item_prices(swept.prices)
+            scorer = self.sample.scorer(values.rule, values.item_scale, price)
+            lists = top_k(scorer, replace(request, k=request.k + max(5, request.k // 3)))
+            slots = self._slots(lists)
+            is_settled = np.abs(slots - self._slots(swept.lists)).sum() / 2 <= _SETTLED * slots.sum()
+            if objective.evenness is not None and attempt < 2:  # Some scorers cannot reach it, so do not insist.
+                is_settled &= abs(evenness_of(slots[objective.pool])[0] - objective.evenness) < _SETTLED
+            if is_settled and self._floors.status(slots, strength / TARGET_STRENGTH).met:
                 break
-            if missed > _FAR_OFF:
-                scorer = self.audience.scorer(self._rule, self._item_scale, self._price)
-                willing = self._willing(scorer, self._shortlists.bars(self._price))
-                self._shortlists.add(willing.items, self._pool[:, None])
-            self._add(lists)
-        base = self.audience.context.model.scorer
-        result = RepairResult.of(
-            self.audience.prices(self._rule, self._item_scale, self._price, self._spreading), self.audience.context
-        )
-        return result._replace(lists=lists) if self.audience.base is base else result
+            if is_settled:
+                objective = replace(objective, floor_slots=self._floors.aims(strength / TARGET_STRENGTH, attempt + 2))
+            swept = swept._replace(pairs=union(swept.pairs, listed_pairs(lists, scorer.shape)))
+        return swept._replace(lists=lists)
 
-    def preview(self, form: Form, strength: float) -> Ranked:
-        """Nearly the lists that `solve` would give, from the shortlists alone."""
-        self._sweeps(self._shape(form, strength))
-        items = self._shortlists.lists(self._price)
-        return Ranked(self.audience.users, items, np.zeros(items.shape, np.float32))
+    def _swept(self, objective: Objective, values: _Values, start: _Solution, *, fine: bool = False) -> _Solution:
+        """`fine` leaves out the large steps."""
+        levels, pairs, prices = self.sample.levels, start.pairs, objective.start(start.prices)
+        # The chance of a hit grows with the base score, and with how much the user does.
+        unscaled = levels.relative_height(levels.typical_height) ** values.rule.user_power
+        scores, k = pair_scores(self.sample.scorer(*values), pairs), min(self._context.k, len(objective.pool))
+        shortlists = Shortlists(pairs, scores, unscaled * np.sqrt(1 + levels.activity), k)
+        exposure = shortlists.sweep(objective.item_prices(prices))
+        for largest in _LARGEST_STEPS[fine * len(_LARGEST_STEPS) // 3 :]:
+            prices = objective.step(prices, exposure, largest)
+            exposure = shortlists.sweep(objective.item_prices(prices))
+        return _Solution(pairs, prices, shortlists.lists(self.sample.users))
+
+    def _widened(self, solution: _Solution, values: _Values) -> _Solution:
+        bars = np.nan_to_num(solution.lists.scores[:, : self._context.k][:, -1], neginf=0)
+        count = int(np.clip(1.2 * self._mean_slots, *_USERS_ADDED))
+        return solution._replace(
+            pairs=widened(solution.pairs, self.sample.scorer(*values), self.sample.request, bars, count)
+        )
+
+    @cached_property
+    def _start(self) -> _Solution:
+        """A rough solution for the default shape at a usual strength."""
+        shape, request = RECENT_SHAPE if self._half_life else ScoreShape(), self.sample.request
+        values, objective = self._values(shape, _USUAL_STRENGTH), self._objective(shape, _USUAL_STRENGTH)
+        lists = top_k(self.sample.scorer(*values), replace(request, k=2 * request.k))
+        pairs = union(*(listed_pairs(each, request.seen.shape) for each in (lists, self.sample.lists)))
+        # Tail items will soon fill the lists with the lowest scores, so those are not where to look for their users.
+        scores = np.maximum(lists.scores, np.quantile(np.nan_to_num(lists.scores, neginf=0), 0.6, axis=0))
+        solution = _Solution(pairs, objective.start(), replace(lists, scores=scores.astype(np.float32)))
+        for _ in range(2):
+            solution = self._swept(objective, values, self._widened(solution, values))
+        return solution
+
+    def _objective(self, shape: ScoreShape, strength: float) -> Objective:
+        pool, groups = self._context.request.items, self._context.data.item_groups.members
+        spread = max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH)) if self._floors.targets else strength
+        start = evenness_of(self._base_slots[pool])[0]
+        evenness = start + spread * max(_MOST_EVENNESS * min(1, self._mean_slots) - start, 0) if spread else None
+        weights = np.isin(np.arange(groups.shape[0]), pool) / np.maximum(groups.sum(axis=1), 1)
+        members = csr_array(diags_array(weights) @ groups)
+        floors = self._floors.sets, self._floors.aims(strength / TARGET_STRENGTH)
+        demand = (self._counts + 0.5) @ members
+        group_weight = _GROUP_PRICE * spread * shape.group_weight
+        knee, decay = (float(np.interp(spread, (_WEAK, _STRONG), ends)) for ends in (_KNEES, _DECAYS))
+        return Objective(pool, evenness, knee * self._mean_slots, decay, members, demand, group_weight, *floors)
+
+    def _values(self, shape: ScoreShape, strength: float) -> _Values:
+        share, (log_deviation, to_proportion) = min(1, strength / _FULL_SHAPE_STRENGTH), self._item_terms
+        # Where the past fades, low scores mean an old history and not an unsure model.
+        of_power = 1 if self._half_life else float(np.interp(strength, (_WEAK, _STRONG), _SHARES_OF_USER_POWER))
+        rule = replace(
+            self.sample.rule,
+            user_power=of_power * shape.user_power,
+            activity_power=share * shape.activity_power,
+            weights={name: weight**share for name, weight in shape.user_weights.items()},
+            jitter=JITTER * share**0.5,
+        )
+        return _Values(rule, np.exp(share * shape.item_power * log_deviation), share * shape.popularity * to_proportion)
+
+    @cached_property
+    def _item_terms(self) -> tuple[Doubles, Doubles]:
+        """The log spread of each item's scores, and what would bring its mean score into proportion with its count."""
+        counts, slots = self._counts, self._base_slots + 1e-9
+        mean, deviation = item_moments(self.sample.normalised, np.arange(len(counts), dtype=np.int32))
+        logs = np.log(deviation + 0.01 * np.average(deviation, weights=slots) + 1e-9)
+        in_proportion = counts * np.average(mean, weights=slots) / max(np.average(counts, weights=slots), 1e-9)
+        return logs - np.average(logs, weights=slots), np.where(counts > 0, in_proportion - mean, 0)
 
     @property
-    def _price(self) -> Doubles:
-        return self._correction + self._spreading + self.floors.price
+    def _mean_slots(self) -> float:
+        return float(max(self._base_slots.sum(), 1) / len(self._context.request.items))
 
-    def _describe_items(self, counts: Array) -> None:
-        slots = self._base_slots + 1e-9
-        mean, deviation = item_moments(self.audience.normalised, np.arange(len(counts), dtype=np.int32))
-        logs = np.log(deviation + 0.01 * np.average(deviation, weights=slots) + 1e-9)
-        self._log_deviation = logs - np.average(logs, weights=slots)
-        # What turns an item's mean score into one in proportion to its count. Models flatten their best-sellers.
-        in_proportion = counts * np.average(mean, weights=slots) / max(np.average(counts, weights=slots), 1e-9)
-        self._to_proportion = np.where(counts > 0, in_proportion - mean, 0)
-        self._members = self.audience.context.data.item_groups.members.multiply(self._inside[:, None]).tocsr()
-        self._demand = (counts + 0.5) @ self._members
-        self._memberships = np.maximum(self._members.sum(axis=1), 1)
-
-    def _start(self, form: Form) -> None:
-        """Shortlist each user's best items and each item's most willing users, and guess prices from the latter."""
-        self._set_form(form, 1)
-        self._spreading = np.zeros(len(self._inside))
-        scorer = self.audience.scorer(self._rule, self._item_scale, self._correction)
-        lists = top_k(scorer, replace(self._request, k=_deeper(self._request.k)))
-        last = np.nan_to_num(lists.scores[:, : self._request.k][:, -1], neginf=0)
-        willing = self._willing(scorer, np.maximum(last, np.quantile(last, 0.6)))
-        width = willing.scores.shape[1]
-        margins = np.nan_to_num(willing.scores[:, [(width - 1) // 4, -1]].astype(np.float64), neginf=-1)
-        self._spreads = np.full(len(self._inside), JITTER / 2)
-        self._spreads[self._pool] = np.clip((margins[:, 0] - margins[:, 1]) / np.log(4), JITTER / 4, 0.15)
-        self._spreading[self._pool] = np.maximum(-margins[:, 0], 0)
-        self._shortlists.add(willing.items, self._pool[:, None])
-        self._shortlists.add(self.audience.lists.users[:, None], self.audience.lists.items)
-        self._add(lists)
-        earlier = self.audience.earlier_duals()
-        if earlier is not None:
-            self._spreading = np.where(np.isnan(earlier), self._spreading, earlier)
-        self._curve = 1.2 * float(np.quantile(self._spreading[self._pool], 0.8))
-
-    def _willing(self, scorer: Scorer, bar: Floats) -> Ranked:
-        """For each item, the users for whom its score is furthest above their bar."""
-        over_bar = scorer.adjusted(offset=FactorScorer(-bar[:, None], np.ones((len(self._inside), 1), np.float32)))
-        return best_users(over_bar, self._request, int(min(max(6, 1.5 * self._mean_slots), 400)))
-
-    def _set_form(self, form: Form, blend: float) -> None:
-        weights = {name: weight**blend for name, weight in form.user_weights.items()}
-        self._rule: UserRule = replace(
-            self.audience.rule,
-            user_power=form.user_power,
-            activity_power=blend * form.activity_power,
-            weights=weights,
-            jitter=JITTER * blend**0.5,
-        )
-        self._item_scale = np.exp(blend * form.item_power * self._log_deviation)
-        self._correction = blend * form.popularity * self._to_proportion
-        self._group_weight = form.group_weight
-
-    def _shape(self, form: Form, strength: float) -> float:
-        """Take on a form and a strength, and give how far to spread exposure."""
-        spread = max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH)) if self._targets else strength
-        # Where the past fades, low scores mean an old history and not an unsure model, so they are not taken first.
-        share = 1.0 if self._half_life else float(np.interp(strength, _SPREADS, _USER_POWER_SHARES))
-        user_power = form.user_power * share
-        relief = float(np.interp(strength, _SPREADS, (0, 1)))  # A weak repair already spares the surest users.
-        weights = {name: weight ** (relief if weight > 1 else 1) for name, weight in form.user_weights.items()}
-        self._set_form(replace(form, user_power=user_power, user_weights=weights), min(1, strength / _FULL_FORM))
-        self._score()
-        self.floors.aim(min(1, strength / TARGET_STRENGTH))
-        return spread
-
-    def _score(self) -> None:
-        self._shortlists.score(self.audience.scorer(self._rule, self._item_scale, np.zeros(len(self._inside))))
-
-    def _rank(self) -> Ranked:
-        scorer = self.audience.scorer(self._rule, self._item_scale, self._price)
-        return top_k(scorer, replace(self._request, k=_deeper(self._request.k)))
-
-    def _add(self, lists: Ranked) -> None:
-        self._shortlists.add(lists.users[:, None], lists.items)
-        self._score()
-        # In proportion to the chance of a hit: it grows with the score, and with how much the user does.
-        levels, rows = self.audience.levels, row_codes(self._shortlists.pairs)
-        above = self._shortlists.scores_of(self.audience.base) - levels.centre.astype(np.float32)[rows]
-        self._worth = np.maximum(above, 0) * np.sqrt(1 + levels.activity, dtype=np.float32)[rows]
-
-    def _slots_of(self, lists: Ranked) -> Doubles:
-        listed: Codes = lists.items[:, : self._request.k]
-        return np.bincount(listed[listed >= 0], minlength=len(self._inside)).astype(np.float64)
-
-    def _evenness(self, slots: Doubles) -> float:
-        return 1 - float(np.nan_to_num(gini(slots[None, self._pool].astype(np.int32)))[0])
-
-    def _sweeps(self, spread: float, *, only_up: bool = False) -> Doubles:
-        """Move every price towards what the item's exposure earns it; give the slots where that ends."""
-        start = self._evenness(self._base_slots)
-        wanted = start + spread * max(_MOST_EVENNESS * min(1, self._mean_slots) - start, 0)
-        knee, decay = np.interp(spread, _SPREADS, _KNEES), np.interp(spread, _SPREADS, _DECAYS)
-        if not spread:
-            self._spreading, self._curve = np.zeros_like(self._spreading), 0.0
-        gain, (velocity, last_gap) = np.ones_like(self._spreads), np.zeros((2, len(self._spreads)))
-        slots, worth = self._shortlists.sweep(self._price, self._worth)
-        self.floors.begin(slots, self._shortlists.reach)
-        for left in range(_SWEEPS, 0, -1):
-            settling = min(1, left / (0.3 * _SWEEPS))
-            self.floors.step(slots, only_up=only_up and settling < 1)
-            if spread and not (only_up and self._targets):
-                share = (1 + slots / (knee * self._mean_slots)) ** -decay
-                lift = np.clip(0.35 * (wanted - self._evenness(slots)), -0.04, 0.04) * settling
-                lift = float(np.clip(lift, -self._curve, _HIGHEST_CURVE - self._curve))
-                self._curve += lift
-                self._spreading = self._spreading + lift * share
-                gap = self._curve * share + spread * self._group_price(worth) - self._spreading
-                # A Newton step: a higher price wins slots, and those lower the price that is earned.
-                stiffness = self._curve * decay * share * (slots + 1) / (knee * self._mean_slots + slots)
-                gain = np.clip(gain * np.where(gap * last_gap < 0, 0.7, 1.1), 0.1, 2)
-                limit = self._spreads * gain * settling
-                step = np.clip(0.7 * gap * limit / (limit + stiffness), -limit, limit)
-                # An item that has used up its shortlisted pairs cannot see what a higher price would do.
-                velocity = np.where((slots < self._shortlists.reach) | (gap < 0), 0.6 * velocity + step, 0)
-                self._spreading, last_gap = self._spreading + velocity, gap
-            slots, worth = self._shortlists.sweep(self._price, self._worth)
-        return slots
-
-    def _group_price(self, worth: Doubles) -> Doubles:
-        """For the items of a group whose expected hits are a smaller share of its demand than other groups' are."""
-        opportunity = ratio(worth @ self._members, self._demand)
-        if not np.nansum(opportunity):
-            return np.zeros_like(worth)
-        lag = np.clip(np.nan_to_num(1 - opportunity / np.nanmean(opportunity)), -1, 1)
-        return np.asarray(self._group_weight * (self._members @ lag) / self._memberships)
-
-
-def _deeper(k: int) -> int:
-    return k + max(5, k // 3)
+    def _slots(self, lists: Ranked) -> Doubles:
+        listed = lists.items[:, : self._context.k]
+        return np.bincount(listed[listed >= 0], minlength=len(self._context.data.items)).astype(np.float64)

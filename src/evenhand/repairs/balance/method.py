@@ -9,10 +9,10 @@ from pydantic import Field
 from evenhand.arrays import Mask
 from evenhand.data.trend import own_half_life
 from evenhand.errors import InputError
-from evenhand.repairs.balance.catalogue import RECENT_FORM, TARGET_STRENGTH, CatalogueSolver, Form
+from evenhand.repairs.balance.catalogue import RECENT_SHAPE, TARGET_STRENGTH, CatalogueSolver, ScoreShape
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
-from evenhand.repairs.balance.targets import Targets, require_possible
-from evenhand.repairs.balance.tuning import tuned_form, worst_served
+from evenhand.repairs.balance.targets import Targets, TargetStatus, require_possible
+from evenhand.repairs.balance.tuning import tuned_shape, worst_served
 from evenhand.repairs.budget.search import Validation
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
@@ -34,7 +34,7 @@ class Balance(Repair):
     )
     min_group_slots: int | None = Field(None, ge=1, description="Target: each item group's least slots, all told.")
     group_weight: float = Field(
-        Form.group_weight, ge=0, le=5, description="How much the item groups' opportunity counts beside exposure."
+        ScoreShape.group_weight, ge=0, le=5, description="How much the item groups' opportunity counts beside exposure."
     )
     user_power: float | None = Field(
         None, ge=0, le=2, description="At 1 all users give up as much; under it, those with the surest lists less."
@@ -72,7 +72,7 @@ class Balance(Repair):
         if validation is not None and self.strength is None and record.strength < TARGET_STRENGTH:
             raise InputError(method._shortfall(context, record, validation))
         if record.strength >= TARGET_STRENGTH and len(context.request.items) > 1:
-            met, words = method._solver(context).reached[record.strength]
+            met, words = method._status(context, record.strength)
             if not met:
                 cost = f", at a loss of {record.curve[-1].loss:.1%}" if record.curve else ""
                 raise InputError(f"These targets cannot be met. At best, {words}{cost}.")
@@ -89,13 +89,13 @@ class Balance(Repair):
             method = self.with_settings(half_life=self.half_life or own_half_life(evaluator.context.data))
             if not validation.is_rolling and self.popularity is None:  # One window cannot show that its gain lasts.
                 method = method.with_settings(popularity=0.0)
-        open_settings = [field.name for field in fields(Form) if getattr(method, field.name) is None]
+        open_settings = [field.name for field in fields(ScoreShape) if getattr(method, field.name) is None]
         if not open_settings:
             return method
-        form = method._form(RECENT_FORM if validation.later else Form())
+        shape = method._shape(RECENT_SHAPE if validation.later else ScoreShape())
         solvers = [method._solver(evaluator.context) for evaluator in validation.evaluators]
         strength = TARGET_STRENGTH if self._targets else None
-        return method.with_settings(**vars(tuned_form(form, open_settings, solvers, validation, strength)))
+        return method.with_settings(**vars(tuned_shape(shape, open_settings, solvers, validation, strength)))
 
     def prepare(self, context: RepairContext) -> PreparedRepair:
         base = context.model.scorer
@@ -107,8 +107,7 @@ class Balance(Repair):
         solver = self._solver(context)
 
         def at(strength: float) -> RepairResult:
-            result = solver.solve(self._form(Form()), strength)
-            met, words = solver.reached[strength]
+            result, (met, words) = solver.solve(self._shape(ScoreShape()), strength)
             if not met and (context.refit or context.update is not None):
                 logging.getLogger("evenhand").warning(f"The targets are no longer met: {words}.")
             return result
@@ -119,19 +118,22 @@ class Balance(Repair):
         worst = worst_served(validation)
         return [*super().protected(validation), *([] if worst is None else [worst])]
 
-    def _form(self, defaults: Form) -> Form:
-        given = {field.name: getattr(self, field.name) for field in fields(Form)}
+    def _shape(self, defaults: ScoreShape) -> ScoreShape:
+        given = {field.name: getattr(self, field.name) for field in fields(ScoreShape)}
         return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
     def _solver(self, context: RepairContext) -> CatalogueSolver:
         return context.shared(CatalogueSolver, self._targets, self.seed, self.half_life)
 
+    def _status(self, context: RepairContext, strength: float) -> TargetStatus:
+        return self._solver(context).solve(self._shape(ScoreShape()), strength)[1]
+
     def _shortfall(self, context: RepairContext, record: FittedRepair, validation: Validation) -> str:
         """How far the budget goes towards the targets, and what all the way would cost."""
         results = [self.prepare(evaluator.context)(TARGET_STRENGTH) for evaluator in validation.evaluators]
         full = validation.trial(TARGET_STRENGTH, results, self.protected(validation))
-        within = self._solver(context).reached[record.strength].words
-        met, at_best = self._solver(validation.last.context).reached[TARGET_STRENGTH]
+        within = self._status(context, record.strength).words
+        met, at_best = self._status(validation.last.context, TARGET_STRENGTH)
         verdict = "Meeting them" if met else f"At best, {at_best}, which"
         return (
             f"These targets cannot be met within a loss of {record.max_loss:.1%}. Within it, {within}. {verdict} "

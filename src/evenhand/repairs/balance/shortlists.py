@@ -1,73 +1,62 @@
 """The few pairs that could be in a list at any likely prices. A sweep over them costs a small part of a ranking."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles, Floats
-from evenhand.data.pairs import column_counts, no_pairs, pair_matrix, row_codes, union
+from evenhand.data.pairs import pair_matrix, row_codes, union
 from evenhand.kernels.decorators import inner_kernel, kernel
 from evenhand.kernels.threads import in_parallel, spans, worker_count
 from evenhand.ranking.engine import Ranked, Request, top_k
-from evenhand.ranking.scorers import Scorer
+from evenhand.ranking.scorers import FactorScorer, Scorer
+from evenhand.repairs.balance.objective import Exposure
 
 _PAIRS_IN_A_TASK = 200_000
 
 
-class Shortlists:
-    def __init__(self, shape: tuple[int, int], k: int) -> None:
-        self.pairs, self.k = no_pairs(shape), k
+def listed_pairs(lists: Ranked, shape: tuple[int, int]) -> csr_array:
+    return pair_matrix(np.repeat(lists.users, lists.items.shape[1]), lists.items.ravel(), shape)
 
-    def add(self, users: Array, items: Array) -> None:
-        """Take these pairs too, passing over any with a −1. `score` must follow."""
-        users, items = (side.ravel() for side in np.broadcast_arrays(users, items))
-        self.pairs = union(self.pairs, pair_matrix(users, items, self.pairs.shape))
-        self.reach = column_counts(self.pairs)
-        self._rows = row_codes(self.pairs)
-        self._chosen = self.pairs.indptr[:-1, None] + np.arange(self.k, dtype=np.int32)
-        tasks = min(worker_count(), 1 + self.pairs.nnz // _PAIRS_IN_A_TASK)
+
+def widened(pairs: csr_array, scorer: Scorer, request: Request, bars: Floats, count: int) -> csr_array:
+    """With `count` more users for each item: those for whom its score is furthest above their list's last, `bars`."""
+    margins = scorer.adjusted(offset=FactorScorer(-bars[:, None], np.ones((scorer.shape[1], 1), np.float32)))
+    by_item = Request(count, request.items, union(request.seen, pairs).T.tocsr())
+    return union(pairs, listed_pairs(top_k(margins.transposed(), by_item), scorer.shape[::-1]).T.tocsr())
+
+
+def pair_scores(scorer: Scorer, pairs: csr_array) -> Floats:
+    users, parts = row_codes(pairs), spans(pairs.nnz, _PAIRS_IN_A_TASK) or [slice(0)]
+    return np.concatenate(in_parallel(lambda part: scorer.pairs(users[part], pairs.indices[part]), parts, "Scoring"))
+
+
+class Shortlists:
+    """Each user's top k among their shortlisted pairs, at the prices of the last sweep."""
+
+    def __init__(self, pairs: csr_array, values: Floats, hit_rates: Doubles, k: int) -> None:
+        """`values` holds each pair's score without prices. Times its user's hit rate, that is its expected hits."""
+        self._pairs, self._values, self._hit_rates = pairs, values, hit_rates
+        self._chosen = pairs.indptr[:-1, None] + np.arange(k, dtype=np.int32)
+        tasks = min(worker_count(), 1 + pairs.nnz // _PAIRS_IN_A_TASK)
         self._tasks = spans(len(self._chosen), -(-len(self._chosen) // tasks))
 
-    def scores_of(self, scorer: Scorer) -> Floats:
-        parts = spans(self.pairs.nnz, 5 * _PAIRS_IN_A_TASK) or [slice(0)]
-        return np.concatenate(
-            in_parallel(lambda part: scorer.pairs(self._rows[part], self.pairs.indices[part]), parts, "Scoring")
-        )
-
-    def score(self, unpriced: Scorer) -> None:
-        self._scores = self.scores_of(unpriced)
-
-    def sweep(self, price: Doubles, worth: Floats) -> tuple[Doubles, Doubles]:
-        """Each item's slots at these prices, and the sum over those slots of `worth` (a value for each pair)."""
-        pairs, rounded = self.pairs, price.astype(np.float32)
+    def sweep(self, price: Doubles) -> Exposure:
+        pairs, self._price = self._pairs, price.astype(np.float32)
 
         def choose(rows: slice) -> None:
-            _choose(pairs.indptr[rows.start : rows.stop + 1], pairs.indices, self._scores, rounded, self._chosen[rows])
+            bounds = pairs.indptr[rows.start : rows.stop + 1]
+            _choose(bounds, pairs.indices, self._values, self._price, self._chosen[rows])
 
         in_parallel(choose, self._tasks, "Pricing")
-        return _sums(pairs.indptr, pairs.indices, self._chosen, worth, len(price))
+        return Exposure(*_sums(pairs.indptr, pairs.indices, self._chosen, self._values, self._hit_rates, len(price)))
 
-    def bars(self, price: Doubles) -> Floats:
-        """What an item must score to enter each list of the last sweep."""
-        filled = self._chosen < self.pairs.indptr[1:, None]
+    def lists(self, users: Codes) -> Ranked:
+        filled = self._chosen < self._pairs.indptr[1:, None]
         places = np.where(filled, self._chosen, 0)
-        values = np.where(filled, self._scores[places] + price[self.pairs.indices[places]], np.inf)
-        return np.asarray(np.nan_to_num(values.min(axis=1), posinf=0, neginf=0), np.float32)
-
-    def lists(self, price: Doubles) -> Codes:
-        """The lists of the last sweep, in order."""
-        filled = self._chosen < self.pairs.indptr[1:, None]
-        places = np.where(filled, self._chosen, 0)
-        items = np.where(filled, self.pairs.indices[places], -1)
-        order = np.argsort(np.where(filled, -self._scores[places] - price[items], np.inf), axis=1, kind="stable")
-        return np.take_along_axis(items, order, axis=1)
-
-
-def best_users(scorer: Scorer, request: Request, count: int) -> Ranked:
-    """For each item of the request, the users who score it highest and have not seen it."""
-    by_item = replace(request, k=count, users=request.items, seen=csr_array(request.seen.T), pool=None)
-    return top_k(scorer.transposed(), by_item)
+        items = np.where(filled, self._pairs.indices[places], -1)
+        scores = np.where(filled, self._values[places] + self._price[items], -np.inf)
+        order = np.argsort(-scores, axis=1, kind="stable")
+        return Ranked(users, np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1))
 
 
 @kernel
@@ -108,11 +97,13 @@ def _lowest(values: Floats, on_a_tie: np.uint32) -> np.uint32:
 
 
 @kernel
-def _sums(indptr: Array, items: Array, chosen: Array, worth: Floats, n_items: int) -> tuple[Doubles, Doubles]:
-    slots, total = np.zeros(n_items), np.zeros(n_items)
+def _sums(
+    indptr: Array, items: Array, chosen: Array, values: Floats, hit_rates: Doubles, n_items: int
+) -> tuple[Doubles, Doubles]:
+    slots, hits = np.zeros(n_items), np.zeros(n_items)
     for user in range(len(chosen)):
         for place in range(min(chosen.shape[1], indptr[user + 1] - indptr[user])):
             pair = np.uint32(chosen[user, place])
             slots[np.uint32(items[pair])] += 1
-            total[np.uint32(items[pair])] += worth[pair]
-    return slots, total
+            hits[np.uint32(items[pair])] += max(values[pair], 0) * hit_rates[user]
+    return slots, hits

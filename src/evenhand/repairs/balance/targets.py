@@ -1,4 +1,4 @@
-"""Targets in a business's words, as floors under the slots of sets of items, and the prices that hold them."""
+"""Targets in a business's words, as floors under the slots of sets of items."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array, eye_array, hstack
 
-from evenhand.arrays import Array, Doubles, Mask
+from evenhand.arrays import Doubles, Mask
 from evenhand.data.groups import most_popular
 from evenhand.data.pairs import with_values
 from evenhand.errors import InputError
 from evenhand.repairs.context import RepairContext
 
-_HIGHEST_PRICE = 20.0
+_MARGIN = 1.5
+"""Standard deviations of a count."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Targets:
         return any(value is not None for value in vars(self).values())
 
 
-class Standing(NamedTuple):
+class TargetStatus(NamedTuple):
     met: bool
     words: str
 
@@ -44,45 +45,27 @@ class Floor:
 
 
 class Floors:
-    def __init__(self, targets: Targets, context: RepairContext, base_slots: Doubles, spreads: Doubles) -> None:
-        """`spreads` is the rise in each item's price that multiplies its slots by e."""
-        self._floors, self._total = _floors(targets, context, float(base_slots.sum())), base_slots.sum()
-        self._sets = hstack([floor.sets for floor in self._floors] or [csc_array((len(base_slots), 0))], format="csc")
+    """All the floors side by side. A `share` below 1 goes that part of the way from the base lists to them."""
+
+    def __init__(self, targets: Targets, context: RepairContext, base_slots: Doubles) -> None:
+        self.targets, self._total = targets, float(base_slots.sum())
+        self._floors = _floors(targets, context, self._total)
+        self.sets = hstack([floor.sets for floor in self._floors] or [csc_array((len(base_slots), 0))], format="csc")
         self._full = np.concatenate([np.empty(0), *(floor.needs for floor in self._floors)])
-        self._base, sizes = base_slots @ self._sets, self._sets.sum(axis=0)
-        self._spreads = spreads @ self._sets / np.maximum(sizes, 1)
-        self._needs, self.duals = self._full, np.zeros(len(self._full))
-        self._steps, self._signs = self._spreads.copy(), np.zeros(len(self._full))
+        self._base = base_slots @ self.sets
 
-    @property
-    def price(self) -> Doubles:
-        return np.asarray(self._sets @ self.duals)
+    def aims(self, share: float, attempt: int = 1) -> Doubles:
+        """A little above the floors, since lists shift when more is excluded. Each attempt aims higher."""
+        needs = self._needs(share)
+        return needs + (_MARGIN + attempt - 1) * np.sqrt(needs * np.maximum(1 - needs / max(self._total, 1), 0))
 
-    def aim(self, reach: float) -> None:
-        """Go this share of the way from the base lists to the targets."""
-        self._needs = np.minimum(self._full, self._base + reach * (self._full - self._base))
+    def status(self, slots: Doubles, share: float) -> TargetStatus:
+        promised = [floor.describe is not None for floor in self._floors for _ in floor.needs]
+        words = "; ".join(floor.describe(slots @ floor.sets) for floor in self._floors if floor.describe)
+        return TargetStatus(bool((slots @ self.sets >= self._needs(share))[promised].all()), words)
 
-    def begin(self, slots: Doubles, pairs: Array) -> None:
-        """Before some sweeps. A set with too few shortlisted `pairs` to reach its floor gets a lift, to find more."""
-        self._within_sight = 0.8 * (pairs @ self._sets)
-        blind = (slots @ self._sets < self._needs) & (slots @ self._sets >= self._within_sight)
-        self.duals[blind] += np.maximum(self._spreads, 0.05)[blind]
-        self._steps = np.maximum(self._spreads, 0.02)
-
-    def step(self, slots: Doubles, *, only_up: bool) -> None:
-        # A little above the floor, since lists shift when more items are excluded than these sweeps know of.
-        aims = self._needs + 1.5 * np.sqrt(self._needs * np.maximum(1 - self._needs / self._total, 0))
-        got = slots @ self._sets
-        signs = np.where(got < aims, 1.0 * (got < self._within_sight), -1.0 * (not only_up))
-        self._steps = np.clip(self._steps * np.where(signs * self._signs < 0, 0.5, 1.15), self._spreads / 20, 0.1)
-        self.duals, self._signs = np.clip(self.duals + signs * self._steps, 0, _HIGHEST_PRICE), signs
-
-    def met(self, slots: Doubles) -> bool:
-        promised = [np.full(len(floor.needs), floor.describe is not None) for floor in self._floors]
-        return not self._floors or bool((slots @ self._sets >= self._needs)[np.concatenate(promised)].all())
-
-    def describe(self, slots: Doubles) -> str:
-        return "; ".join(floor.describe(slots @ floor.sets) for floor in self._floors if floor.describe)
+    def _needs(self, share: float) -> Doubles:
+        return np.minimum(self._full, self._base + min(share, 1) * (self._full - self._base))
 
 
 def require_possible(targets: Targets, context: RepairContext) -> None:
@@ -144,8 +127,8 @@ def _floors(targets: Targets, context: RepairContext, total: float) -> list[Floo
                 _one_set(new), need, lambda got: f"new items get {got[0] / total:.1%} of the slots", ["the new items"]
             )
         )
-        # An even share, less the margin that `step` adds back.
-        each = (np.sqrt(max(need[0] / max(new.sum(), 1), 0.5) + 0.5625) - 0.75) ** 2
+        # An even share, less the margin that `aims` adds back.
+        each = (np.sqrt(max(need[0] / max(new.sum(), 1), 0.5) + _MARGIN**2 / 4) - _MARGIN / 2) ** 2
         floors.append(Floor(eye_array(len(new), format="csc")[:, new], np.full(new.sum(), each), None))
     if targets.min_group_share is not None or targets.min_group_slots is not None:
         members = csc_array(data.item_groups.members.multiply(inside[:, None]))

@@ -1,7 +1,7 @@
 """For methods that add a bonus to each provider's items, and change it after every user.
 
-A user's best items by score would not do, since a starved provider has none among them. A shortlist holds every item that
-could win under any bonus, so the lists are exact over the whole catalogue.
+A user's best items by score would not do, since a starved provider has none among them. A shortlist holds every item
+that could win under any bonus, so the lists are exact over the whole catalogue.
 """
 
 from collections.abc import Iterator

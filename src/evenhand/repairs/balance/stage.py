@@ -10,7 +10,7 @@ import numpy as np
 from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.groups import POPULARITY_NAMES, Groups, most_popular
-from evenhand.io.storage import stored
+from evenhand.io.storage import migration, stored
 from evenhand.kernels.decorators import kernel
 from evenhand.kernels.hashing import uniform
 from evenhand.ranking.engine import Ranked, Request, top_k
@@ -68,21 +68,19 @@ class UserRule:
 
 @stored("balance-prices")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Prices(Adjustment):
+class BalanceStage(Adjustment):
     rule: UserRule
     user_keys: Array
     """What each user's jitter is drawn from. They stay the same through updates, so that lists do."""
     item_keys: Array
-    duals: Doubles
-    """The part of each price that was solved for, from which an update starts."""
 
     @property
     def serves_any_user(self) -> bool:
         return True
 
-    def for_users(self, base: Scorer, users: Dataset) -> Adjustment:
+    def for_users(self, scorer: Scorer, users: Dataset) -> Adjustment:
         assert self.offset is not None
-        levels = UserLevels.of(base, users.blocked, users.user_counts, self.rule.k, self.rule.pool)
+        levels = UserLevels.of(scorer, users.blocked, users.user_counts, self.rule.k, self.rule.pool)
         scales, keys = self.rule.scales(levels, users), levels.keys
         if len(cold := np.flatnonzero(users.user_counts == 0)):  # Their scores are alike, so their ids tell them apart.
             keys[cold] += [zlib.crc32(str(user).encode()) for user in users.users.take(cold).to_list()]
@@ -93,14 +91,21 @@ class Prices(Adjustment):
         return replace(super().without_users(), user_keys=self.user_keys[:0])
 
 
+@migration("balance-prices", from_format=1)
+def _without_duals(duals: Doubles, **others: object) -> dict[str, object]:
+    """They were where an update started from, and are part of `price`."""
+    return others
+
+
 class UserSample:
     """The users that prices are fitted on: all of them, or a sample of very many."""
 
     def __init__(self, context: RepairContext, size: int, seed: int) -> None:
         data, base = context.data, context.model.scorer
         self.context, self.seed = context, seed
-        self.users = np.flatnonzero(sample_draws(len(data.users), seed) * len(data.users) < size).astype(np.int32)
-        everyone = len(self.users) == len(data.users)
+        self.mask = sample_draws(len(data.users), seed) * len(data.users) < size
+        self.users = np.flatnonzero(self.mask).astype(np.int32)
+        self.is_everyone = everyone = len(self.users) == len(data.users)
         self.base = base if everyone else base.of_users(self.users)
         seen = context.request.seen
         self.request = Request.everyone(seen if everyone else seen[self.users], context.k, context.pool)
@@ -109,7 +114,7 @@ class UserSample:
         self._all_levels = UserLevels.of(base, data.blocked, data.user_counts, context.k, context.pool, lists)
         self.levels = self._all_levels[self.users]
         self.previous = (
-            context.previous if isinstance(context.previous, Prices) and context.update is not None else None
+            context.previous if isinstance(context.previous, BalanceStage) and context.update is not None else None
         )
         self._user_keys, self._item_keys = self._keys()
 
@@ -119,27 +124,21 @@ class UserSample:
 
     @cached_property
     def rule(self) -> UserRule:
-        """To be given a form with `dataclasses.replace`."""
+        """To be given a shape with `dataclasses.replace`."""
         activity = self.levels.activity
         typical = self.levels.typical_height, float(np.exp(np.log1p(activity).mean()))
         return UserRule(
             self.context.k, self.context.pool, self.seed, *typical, int(activity[most_popular(activity)].min())
         )
 
-    def earlier_duals(self) -> Doubles | None:
-        """In an update: those of the earlier fit, with NaN for later items."""
-        if self.previous is None or self.context.update is None:
-            return None
-        return self.context.update.carry("item", self.previous.duals, np.nan)
-
     def scorer(self, rule: UserRule, item_scale: Doubles, price: Doubles) -> Scorer:
         """The repaired scores of these users."""
         return self._adjustment(rule, item_scale, price, self.users).apply(self.base)
 
-    def prices(self, rule: UserRule, item_scale: Doubles, price: Doubles, duals: Doubles) -> Prices:
+    def stage(self, rule: UserRule, item_scale: Doubles, price: Doubles) -> BalanceStage:
         """The repair for all users."""
         adjustment = self._adjustment(rule, item_scale, price, self.context.request.users)
-        return Prices(**vars(adjustment), rule=rule, user_keys=self._user_keys, item_keys=self._item_keys, duals=duals)
+        return BalanceStage(**vars(adjustment), rule=rule, user_keys=self._user_keys, item_keys=self._item_keys)
 
     def _adjustment(self, rule: UserRule, item_scale: Doubles, price: Doubles, users: Codes) -> Adjustment:
         scales = rule.scales(self._all_levels, self.context.data)[users]
