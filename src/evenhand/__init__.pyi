@@ -15,10 +15,14 @@ from evenhand.io.sources import File as File
 from evenhand.models.baselines.simple import Popular as Popular
 from evenhand.models.baselines.simple import Random as Random
 from evenhand.models.baselines.trending import Trending as Trending
+from evenhand.models.blend.method import Blend as Blend
 from evenhand.models.content.knn import ContentKNN as ContentKNN
 from evenhand.models.factorization.als import ALS as ALS
 from evenhand.models.factorization.bpr import BPR as BPR
 from evenhand.models.imported import import_model as import_model
+from evenhand.models.neighbours.graph import RP3beta as RP3beta
+from evenhand.models.neighbours.graph import TurboCF as TurboCF
+from evenhand.models.neighbours.slim import SLIM as SLIM
 from evenhand.models.neural.autodebias.method import AutoDebias as AutoDebias
 from evenhand.models.neural.cfc.method import CFC as CFC
 from evenhand.models.neural.deepmusic.method import DeepMusic as DeepMusic

@@ -98,6 +98,15 @@ def audit(lists, train, test, k, depth, exclude, pool, candidates, user_labels, 
 
     differences = sum(abs(slots[one] - slots[other]) for one, other in combinations(catalogue, 2))
     found["gini"] = differences / (len(catalogue) * len(shown)) if shown else None
+    exposure = {
+        item: sum(1 / math.log2(2 + lists[user].index(item)) for user, listed in shown if listed == item)
+        for item in catalogue
+    }
+    differences = sum(abs(one - other) for one, other in combinations(exposure.values(), 2))
+    found["gini_weighted"] = differences / (len(catalogue) * sum(exposure.values())) if shown else None
+    top_fifth = sorted(catalogue, key=lambda item: (-counts[item], item))[: max(len(catalogue) // 5, 1)]
+    found["bottom80_recall"] = mean(pair in shown for pair in test if pair[1] not in top_fifth)
+    found["hit_coverage"] = len({item for _, item in shown & test}) / len(catalogue)
     found["coverage"] = len(+slots) / len(catalogue)
     found["head_share"] = mean(item in head for _, item in shown)
     found["new_share"] = mean(not counts[item] for _, item in shown)

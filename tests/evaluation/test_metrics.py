@@ -122,3 +122,10 @@ def test_the_figures_of_the_fixed_splits(shared_data, name, ndcg, expected):
     assert found["ndcg"] == pytest.approx(ndcg, abs=0.00005)
     measured = [found[metric] for metric in ("rsp", "reo", "gini", "coverage", "head_share")]
     np.testing.assert_allclose(measured, expected, atol=0.0005)
+    finer = {
+        "ml-100k": (0.9379, 0.0060, 0.1665, 0.2528),
+        "ml-1m": (0.9596, 0.0013, 0.1568, 0.1960),
+        "amazon-grocery": (0.9571, 0.0032, 0.0523, 0.0602),
+    }
+    measured = [found[metric] for metric in ("gini_weighted", "bottom80_recall", "hit_coverage", "light_ndcg")]
+    np.testing.assert_allclose(measured, finer[name], atol=0.00005)

@@ -21,6 +21,7 @@ _CATALOGUE = (
     "recall",
     "precision",
     "gini",
+    "bottom80_recall",
     "coverage",
     "head_share",
     "rsp",

@@ -36,6 +36,8 @@ def allowances(total: Sums, catalogue: Catalogue, mdg_shares: Sequence[float]) -
     items["exposure"], items["exposure_gap"] = _of_rate_and_gap(offered)
     items["opportunity"], items["opportunity_gap"] = _of_rate_and_gap(tests)
     items["slot_share"], items["hit_share"] = _of_rate(slots[-1]), _of_rate(hits[-1])
+    metrics["bottom80_recall"] = _of_rate(total.tests[0, catalogue.bottom80].sum())
+    metrics["hit_coverage"] = _of_rate(catalogue.inside.sum())
     metrics["rsp"], metrics["reo"] = _of_spread(slots[:-1], offered[:-1]), _of_spread(hits[:-1], tests[:-1])
     return [metrics, users, items]
 

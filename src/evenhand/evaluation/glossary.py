@@ -29,6 +29,11 @@ _TERMS = {
     "reo": Term("REO", "How unevenly the item groups reach the users who want them; 0 is evenly.", "lower", math.inf),
     "gini": Term("Gini", "How concentrated the slots are: 0 when all items get as many, near 1 when few do.", "lower"),
     "coverage": Term("Coverage", "The share of the catalogue that anyone is shown.", "higher"),
+    "gini_weighted": Term("Gini by position", "Gini, with a slot counting less the lower it is in its list.", "lower"),
+    "hit_coverage": Term("Hit coverage", "The share of the catalogue that reaches a user who wants it.", "higher"),
+    "bottom80_recall": Term(
+        "Long-tail recall", "The share of later choices outside the most popular 20% that the lists held.", "higher"
+    ),
     "head_share": Term("Head share", "The share of slots that the most popular 5% of items take.", "lower"),
     "new_share": Term("New-item share", "The share of slots for items with no training interaction.", None),
     "avg_popularity": Term("Average popularity", "A listed item's mean training count.", "lower", math.inf),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenhand.arrays import Array, Doubles
-from evenhand.evaluation.sums import ACCURACY, Catalogue, Sums
+from evenhand.evaluation.sums import ACCURACY, FIRST_SLOT, Catalogue, Sums
 
 GAP_METRICS = ("precision", "recall", "ndcg")
 
@@ -32,9 +32,14 @@ def measure(sums: Sums, catalogue: Catalogue, mdg_shares: Sequence[float] = ()) 
     values["rsp"], values["reo"] = relative_spread(ratio(slots, offered)), relative_spread(ratio(hits, tests))
     shown, counts = sums.slots.compress(catalogue.inside, axis=1), catalogue.counts[catalogue.inside]
     values["gini"] = gini(shown)
+    values["gini_weighted"] = gini(sums.exposure.compress(catalogue.inside, axis=1) / FIRST_SLOT)
     values["coverage"] = np.count_nonzero(shown, axis=1) / shown.shape[1]
+    values["hit_coverage"] = np.count_nonzero(sums.hits, axis=1) / shown.shape[1]
+    values["bottom80_recall"] = ratio(
+        *(table.sum(axis=1, where=catalogue.bottom80) for table in (sums.hits, sums.tests))
+    )
     features = {"head_share": catalogue.head[catalogue.inside], "new_share": counts == 0, "avg_popularity": counts}
-    values |= {name: ratio(shown @ trait.astype(np.int64), shown.sum(axis=1)) for name, trait in features.items()}
+    values |= {name: ratio(shown @ feature.astype(np.int64), shown.sum(axis=1)) for name, feature in features.items()}
     values["upd"] = ratio(sums.of_users("upd")[:, -1], sums.of_users("with_upd")[:, -1])
     return values | mdg_ends(item_mdg(sums), mdg_shares)
 
@@ -117,9 +122,9 @@ def mdg_ends(mdg: Doubles, shares: Sequence[float]) -> dict[str, Doubles]:
 
 def why_undefined(name: str, total: Sums) -> str:
     """The reason that a metric is NaN."""
-    if name in ("gini", "head_share", "new_share", "avg_popularity", "rsp") and not total.slots.any():
+    if name in ("gini", "gini_weighted", "head_share", "new_share", "avg_popularity", "rsp") and not total.slots.any():
         return "The lists are empty."
-    if name in ("gini", "head_share", "new_share", "avg_popularity"):
+    if name in ("gini", "gini_weighted", "head_share", "new_share", "avg_popularity"):
         return "The lists hold no item of the catalogue."
     if name == "upd":
         return "No user has both training interactions and a list."
@@ -129,6 +134,8 @@ def why_undefined(name: str, total: Sums) -> str:
         return "No user has a test item in the catalogue."
     if name in ("light_ndcg", "cold_ndcg"):
         return f"{'No' if name == 'light_ndcg' else 'Every'} user with a test item has a training interaction."
+    if name == "bottom80_recall":
+        return "No test pair is of an item outside the most popular 20%."
     if name == "reo":
         return "It needs two item groups with test pairs, and a hit in one of them."
     if name.startswith("ugf"):

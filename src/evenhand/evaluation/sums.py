@@ -22,6 +22,8 @@ USER_COLUMNS = (
 )
 """The last axis of `Sums.users`. `unlisted` counts graded users without a list."""
 ACCURACY = USER_COLUMNS[:4]
+FIRST_SLOT = 1 << 24
+"""Whole numbers add up to the same in any order, so shards agree to the bit."""
 _USERS_AT_ONCE = 1 << 15
 
 
@@ -44,6 +46,10 @@ class Catalogue:
     @cached_property
     def head(self) -> Mask:
         return most_popular(self.counts, among=self.inside)
+
+    @cached_property
+    def bottom80(self) -> Mask:
+        return self.inside & ~most_popular(self.counts, 0.2, self.inside)
 
     @cached_property
     def bands(self) -> Codes:
@@ -87,6 +93,8 @@ class Sums:
     hits: Array
     gains: Doubles
     """The discounted gains behind MDG."""
+    exposure: Array
+    """Slots, of which one at rank r counts 1 / log2(1 + r), in whole parts of `FIRST_SLOT`."""
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(*(mine + theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True)))
@@ -115,7 +123,7 @@ def tally(lists: Codes, shard: Shard, catalogue: Catalogue, folds: int) -> Sums:
     """
     buckets, test, k = buckets_of(shard.keys, folds), shard.test, catalogue.k
     shape, cells = (folds, len(catalogue.counts)), folds * (len(shard.groups) + 1)
-    check_memory(32 * folds * shape[1] + 24 * cells * len(USER_COLUMNS), "auditing so many items and user groups")
+    check_memory(40 * folds * shape[1] + 24 * cells * len(USER_COLUMNS), "auditing so many items and user groups")
 
     def of_batch(users: slice) -> tuple[Doubles, Codes]:
         ranks = _ranks(lists[users], test[users])
@@ -134,12 +142,15 @@ def tally(lists: Codes, shard: Shard, catalogue: Catalogue, folds: int) -> Sums:
         of_listed = shard.seen if has_list.all() else shard.seen[has_list]
         return np.asarray(listed - _by_item(of_listed, buckets[has_list], folds))
 
+    shown = _as_pairs(lists[:, :k], shape[1])
+    by_rank = np.round(FIRST_SLOT * _discounts(np.arange(k + 1), k)).astype(np.int64)
     item_tables: list[Callable[[], Array]] = [
-        lambda: _by_item(_as_pairs(lists[:, :k], shape[1]), buckets, folds),
+        lambda: _by_item(shown, buckets, folds),
         offered,
         lambda: _by_item(test, buckets, folds),
         lambda: _by_item(test, buckets, folds, ((ranks > 0) & (ranks <= k)).astype(np.int32)),
         lambda: _by_item(test, buckets, folds, _discounts(ranks, catalogue.mdg_depth)),
+        lambda: _by_item(shown, buckets, folds, by_rank[shown.data]),
     ]
     if len(batches) == 1:
         return Sums(users, *(table() for table in item_tables))

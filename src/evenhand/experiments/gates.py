@@ -11,7 +11,7 @@ from evenhand.evaluation.result import Audit
 from evenhand.serving.model import Model
 
 LOSSES = ("loss", "light_loss")
-_EXPOSURE = ("gini", "coverage", "head_share", "new_share", "avg_popularity", "rsp", "upd")
+_EXPOSURE = ("gini", "gini_weighted", "coverage", "head_share", "new_share", "avg_popularity", "rsp", "upd")
 """The metrics that need no test data."""
 
 

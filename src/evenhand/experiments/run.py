@@ -22,9 +22,11 @@ from evenhand.experiments.setup import EvaluationSetup, is_split, require_split
 from evenhand.io.output.atomic import atomic_folder, check_folder, require_other_than, write_table
 from evenhand.io.readers.logs import LogSource
 from evenhand.io.sources import table_name, table_names
+from evenhand.models.blend.method import Blend, BlendState
 from evenhand.models.factorization.als import ALS
 from evenhand.models.neural.deepmusic.method import DeepMusic
 from evenhand.models.trainer import Trainer
+from evenhand.progress import notes_held_back
 from evenhand.repairs.repair import BudgetMetric, Repair
 from evenhand.reportable import Reportable
 from evenhand.serving.model import Model, load
@@ -69,6 +71,8 @@ class Run(Reportable):
     setup: EvaluationSetup
     settings: dict[str, Any]
     """What it takes to repeat the run."""
+    als_alone: Audit | None = None
+    """Where the model is `blend`: the audit of its own ALS, without a repair."""
 
     def __repr__(self) -> str:
         return f"<evenhand run: before {self.base}, after {self.repaired}>"
@@ -109,6 +113,7 @@ class Run(Reportable):
         return {
             "base": self.base.to_dict(),
             "repaired": self.repaired.to_dict(),
+            "als_alone": self.als_alone and self.als_alone.to_dict()["metrics"],
             "changes": {name: change.to_dict() for name, change in self.changes.items()},
             "losses": {name: loss.to_dict() for name, loss in self.losses.items()},
             "budget_broken": bool(self.broken),
@@ -161,7 +166,7 @@ def run(
         by: How to split the log; see `split`. By default by time, where it has times.
         test_from: The date from which on rows are test data.
         model: A method's name, a method with its settings or, with a split, a fitted model or its file. The default is
-            `als`, and a linear `deepmusic` where the test items are new.
+            `blend`; `als` for floors under groups or new items; and a linear `deepmusic` where the test items are new.
         repair: A repair's name, or one with its settings.
         max_loss: The budget, 0.03 by default.
         strength: In place of a budget.
@@ -212,7 +217,7 @@ def run(
         models = [setup.adopt(start)]
         setup = setup.grouped_like(models[0])
     else:
-        models = setup.trained(start or default_model(setup, seed))
+        models = setup.trained(start or default_model(setup, seed, blend=not method.needs_every_score))
     base = setup.graded_base(models)
     repaired = setup.repaired(method, models, base)
     del models
@@ -231,15 +236,21 @@ def run(
     }
     shipped = _refitted(repaired, setup) if setup.refits else repaired
     before, after = gated(setup.audit(base_lists), setup.audit(lists), require, repaired, shipped)
-    result = Run(before, after, base_lists, lists, repaired, shipped, setup, settings)
+    als_alone = None
+    if isinstance(state := base.trainer_state, BlendState):
+        with notes_held_back():
+            als_alone = setup.audit(setup.lists(replace(state.als, data=base.data)), references=False)
+    result = Run(before, after, base_lists, lists, repaired, shipped, setup, settings, als_alone)
     if out is not None:
         result.save(out)
     return result
 
 
-def default_model(setup: EvaluationSetup, seed: int) -> Trainer:
+def default_model(setup: EvaluationSetup, seed: int, *, blend: bool = False) -> Trainer:
     """For new items, a regression from content to ALS factors: accurate, a dot product, and in no need of PyTorch."""
-    return ALS(seed=seed) if setup.pool is None else DeepMusic(hidden=0, seed=seed)
+    if setup.pool is not None:
+        return DeepMusic(hidden=0, seed=seed)
+    return Blend(seed=seed) if blend else ALS(seed=seed)
 
 
 def named_model(model: str | os.PathLike[str] | Trainer | Model, seed: int) -> Trainer | Model:

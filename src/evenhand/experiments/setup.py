@@ -130,6 +130,7 @@ class EvaluationSetup:
 
     def trained(self, trainer: Trainer) -> list[Model]:
         """A model for each window, with the same settings, chosen on the windows' held-out pairs."""
+        trainer = trainer.for_validation(later=self.split.is_by_time)
         datasets = [self.dataset(window.history) for window in self.windows]
         valid = [
             HeldOut.read(data, Log(w.held_out)).of_known_users for data, w in zip(datasets, self.windows, strict=True)

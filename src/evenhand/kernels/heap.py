@@ -12,7 +12,7 @@ _FEW = 200
 
 
 @inner_kernel
-def key_of(score: float, item: int) -> int:
+def key_of(score: float | np.float32, item: int | np.int64) -> int:
     bits = np.int64(np.float32(np.float32(score) + np.float32(0)).view(np.int32))  # Adding 0 turns −0 into 0.
     ordered = bits ^ _LOW_31 if bits < 0 else bits
     return (ordered << 32) | (_LOW_31 - item)  # type: ignore[return-value]

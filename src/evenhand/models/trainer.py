@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias, Unpack
+from typing import Any, ClassVar, Self, TypeAlias, Unpack
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -62,7 +62,14 @@ Example:
             content=content,
             **tables,
         )
-        return self.learn(data, None if valid is None else HeldOut.read(data, valid).of_known_users)
+        if valid is None:
+            return self.learn(data, None)
+        held_out = HeldOut.read(data, valid)
+        return self.for_validation(later=held_out.later).learn(data, held_out.of_known_users)
+
+    def for_validation(self, *, later: bool) -> Self:
+        """The method to use where the held-out data is `later` than the training data, or else from among it."""
+        return self
 
     def learn_folds(self, folds: Sequence[Fold]) -> list[Model]:
         """A model for each fold, all with the same settings. Here the last fold alone chooses those left open."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -78,6 +79,9 @@ class Ranked:
 class Policy(ABC):
     """A rule that builds lists from what `top_k` gives it, in place of plain score order."""
 
+    only_reorders: ClassVar[bool] = False
+    """Whether its lists hold the top k, so that the scores alone say which items are shown."""
+
     @abstractmethod
     def rank(self, scorer: Scorer, data: Dataset, request: Request) -> Ranked: ...
 
@@ -104,8 +108,8 @@ def top_k(scorer: Scorer, request: Request) -> Ranked:
     batch, uses_blas = _SCAN_USERS, False
     if request.candidates is None and (factors := scorer.factors) is not None:
         fill = partial(_from_factors, factors, request, factors.index if pool is None else factors.index_of(pool))
-    elif request.candidates is not None or scorer.table is not None:
-        fill, uses_blas = partial(_from_pairs, scorer, request, _pool_mask(request)), scorer.table is None
+    elif request.candidates is not None or scorer.has_candidates:
+        fill, uses_blas = partial(_from_pairs, scorer, request, _pool_mask(request)), not scorer.has_candidates
     else:
         blocks = scorer.on_gpu() if len(users) * len(request.items) >= WORTH_A_GPU else scorer
         fill, batch, uses_blas = partial(_from_blocks, blocks, request), _BLOCK_USERS, True
@@ -147,10 +151,15 @@ def _from_factors(scorer: FactorScorer, request: Request, index: ItemIndex, user
 
 
 def _from_pairs(scorer: Scorer, request: Request, pool: Array | None, users: Codes, heaps: Array) -> None:
-    pairs = some_rows(scorer.table if request.candidates is None else request.candidates, users)
+    pairs = scorer.candidates(users) if request.candidates is None else some_rows(request.candidates, users)
     pairs = pairs if pool is None else keep_pairs(pairs, pool[pairs.indices])
     scores = pairs.data if request.candidates is None else None
     _offer_exact(scorer, request, users, row_codes(pairs), pairs.indices, heaps, scores)
+    if scores is not None and scorer.scores_every_pair and len(short := np.flatnonzero(heaps[:, 0] == EMPTY)):
+        for rows in spans(len(short), _BLOCK_USERS):
+            whole = np.full((rows.stop - rows.start, heaps.shape[1]), EMPTY, np.int64)
+            _from_blocks(scorer, request, users[short[rows]], whole)
+            heaps[short[rows]] = whole
 
 
 def _from_blocks(scorer: Scorer, request: Request, users: Codes, heaps: Array) -> None:

@@ -55,9 +55,36 @@ class Scorer(ABC):
         return None
 
     @property
+    def has_candidates(self) -> bool:
+        """Whether each user's best items are among a few `candidates`, so that no others need to be scored."""
+        return False
+
+    def candidates(self, users: Codes) -> csr_array:
+        """A row of scores for each of the users."""
+        return some_rows(self.table, users)
+
+    @property
     def table(self) -> csr_array | None:
-        """Its scores, where only some pairs have one."""
-        return None
+        """Everyone's candidates, where it has them."""
+        return self._table if self.has_candidates else None
+
+    @cached_property
+    def _table(self) -> csr_array:
+        return self.candidates(np.arange(self.shape[0], dtype=np.int32))
+
+    @property
+    def unchanged(self) -> "Scorer":
+        """The scorer before any stage, where that is still at hand."""
+        return self
+
+    @property
+    def scores_every_pair(self) -> bool:
+        return True
+
+    @property
+    def gives_chances(self) -> bool:
+        """Whether a candidate's score is its chance of a hit."""
+        return False
 
     def of_users(self, users: Codes) -> "Scorer":
         """The scorer whose user n is `users[n]`."""
@@ -65,7 +92,7 @@ class Scorer(ABC):
 
     def transposed(self) -> "Scorer":
         """With users and items swapped."""
-        return _Transposed(self)
+        return _Transposed(self) if self.table is None else TableScorer(csr_array(self.table.T))
 
     def on_gpu(self) -> "Scorer":
         """With `block` on a GPU, where there is one and it helps."""
@@ -73,6 +100,8 @@ class Scorer(ABC):
 
     def user_means(self, items: Codes) -> Doubles:
         """Each user's score for an ordinary one of these items."""
+        if self.gives_chances:
+            return np.zeros(self.shape[0])
         users, sample = np.arange(self.shape[0], dtype=np.int32), items[evenly_spaced(len(items), _SAMPLE_ITEMS)]
         scores = self.pairs(np.repeat(users, len(sample)), np.tile(sample, len(users))).reshape(len(users), -1)
         scored = np.isfinite(scores)
@@ -80,6 +109,9 @@ class Scorer(ABC):
 
     def item_moments(self, items: Codes) -> tuple[Doubles, Doubles]:
         """The mean of each item's scores over the users, and of their squares. A missing score counts as 0."""
+        if (table := self.table) is not None:
+            mean, square = (table.power(power).sum(axis=0)[items] / np.float64(self.shape[0]) for power in (1, 2))
+            return mean, square
         sample = np.arange(self.shape[0], dtype=np.int32)[evenly_spaced(self.shape[0], _SAMPLE_USERS)].copy()
         mean, square = np.empty((2, len(items)))
         for part in spans(len(items), _ITEMS_AT_ONCE):
@@ -278,8 +310,13 @@ class TableScorer(Scorer):
     def of_users(self, users: Codes) -> Scorer:
         return TableScorer(some_rows(self.scores, users))
 
-    def transposed(self) -> Scorer:
-        return TableScorer(csr_array(self.scores.T))
+    @property
+    def has_candidates(self) -> bool:
+        return True
+
+    @property
+    def scores_every_pair(self) -> bool:
+        return False
 
     def user_means(self, items: Codes) -> Doubles:
         """A table mostly holds a user's best items: the ordinary one is its mean when it is full, else its lowest."""
@@ -290,10 +327,6 @@ class TableScorer(Scorer):
         lowest[sizes == 0] = 0
         mean = np.bincount(rows, table.data, len(sizes)) / np.maximum(sizes, 1)
         return np.asarray(lowest + (mean - lowest) * sizes / table.shape[1])
-
-    def item_moments(self, items: Codes) -> tuple[Doubles, Doubles]:
-        mean, square = (self.scores.power(power).sum(axis=0)[items] / np.float64(self.shape[0]) for power in (1, 2))
-        return mean, square
 
     def block(self, users: Codes, items: Codes) -> Floats:
         scored = self.scores[users][:, items]
@@ -311,30 +344,57 @@ class TableScorer(Scorer):
         return TableScorer(with_values(self.scores, adjusted.pairs(row_codes(self.scores), self.scores.indices)))
 
 
-@stored("adjusted-scorer")
 @dataclass(frozen=True, eq=False)
-class AdjustedScorer(Scorer):
-    """See `Scorer.adjusted`. The scales are positive."""
+class ChangedScorer(Scorer):
+    """Another scorer's scores, changed pair by pair."""
 
     base: Scorer
-    user_scale: Floats
-    item_scale: Floats
-    added: FactorScorer
 
-    def on_gpu(self) -> Scorer:
-        return replace(self, base=self.base.on_gpu())
+    @abstractmethod
+    def changed(self, scores: Floats, users: Codes, items: Codes) -> Floats: ...
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.base.shape
 
+    @property
+    def has_candidates(self) -> bool:
+        return self.base.has_candidates
+
+    @property
+    def scores_every_pair(self) -> bool:
+        return self.base.scores_every_pair
+
+    @property
+    def unchanged(self) -> Scorer:
+        return self.base.unchanged
+
+    def candidates(self, users: Codes) -> csr_array:
+        rows = self.base.candidates(users)
+        return with_values(rows, self.changed(rows.data, users[row_codes(rows)], rows.indices))
+
+    def pairs(self, users: Codes, items: Codes) -> Floats:
+        return self.changed(self.base.pairs(users, items), users, items)
+
+    def on_gpu(self) -> Scorer:
+        return replace(self, base=self.base.on_gpu())
+
+
+@stored("adjusted-scorer")
+@dataclass(frozen=True, eq=False)
+class AdjustedScorer(ChangedScorer):
+    """See `Scorer.adjusted`. The scales are positive."""
+
+    user_scale: Floats
+    item_scale: Floats
+    added: FactorScorer
+
     def block(self, users: Codes, items: Codes) -> Floats:
         scaled = self.base.block(users, items) * self.user_scale[users, None] * self.item_scale[items]
         return scaled + self.added.block(users, items)
 
-    def pairs(self, users: Codes, items: Codes) -> Floats:
-        scaled = self.base.pairs(users, items) * self.user_scale[users] * self.item_scale[items]
-        return scaled + self.added.pairs(users, items)
+    def changed(self, scores: Floats, users: Codes, items: Codes) -> Floats:
+        return scores * self.user_scale[users] * self.item_scale[items] + self.added.pairs(users, items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -345,6 +405,21 @@ class _SomeUsers(Scorer):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.users), self.whole.shape[1]
+
+    @property
+    def has_candidates(self) -> bool:
+        return self.whole.has_candidates
+
+    @property
+    def gives_chances(self) -> bool:
+        return self.whole.gives_chances
+
+    @property
+    def unchanged(self) -> Scorer:
+        return self.whole.unchanged.of_users(self.users)
+
+    def candidates(self, users: Codes) -> csr_array:
+        return self.whole.candidates(self.users[users])
 
     def block(self, users: Codes, items: Codes) -> Floats:
         return self.whole.block(self.users[users], items)

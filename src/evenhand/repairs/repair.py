@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Literal, Self, TypeAlias, Unpack
 
 from pydantic import Field, model_validator
@@ -87,13 +88,18 @@ Example:
             raise InputError("The model knows no item of the validation data. Check that both spell ids the same way.")
         return self.learn(context, held_out)
 
+    @property
+    def needs_every_score(self) -> bool:
+        """Whether it may have to list items that are among nobody's candidates."""
+        return False
+
     def learn(self, context: RepairContext, valid: HeldOut | None) -> Model:
         """`fit` in codes."""
         return self.learn_windows(context, [] if valid is None else [(context, valid)])
 
     def learn_windows(self, context: RepairContext, windows: Sequence[tuple[RepairContext, HeldOut]]) -> Model:
         """Repair the model of `context` with what is chosen on windows of validation data, the latest last."""
-        if context.model.policy is not None:
+        if context.model.picks_items_together:
             raise InputError(
                 f"This model's lists come from {context.model.recipe.method}, not from scores alone, so it cannot be "
                 "repaired again. Repair its base model."
@@ -138,7 +144,9 @@ Example:
         max_loss = None
         if strength is None:
             max_loss = DEFAULT_MAX_LOSS if self.max_loss is None else self.max_loss
-            strength, curve = strongest_within(max_loss, validation, trial)
+            strength, curve = strongest_within(
+                max_loss, validation, trial, partial(self.is_worthwhile, validation=validation)
+            )
         else:
             curve = [validation.trial(0.0), *([trial(strength)] if strength else [])]
         metric = validation.last.metric
@@ -152,6 +160,10 @@ Example:
     @abstractmethod
     def prepare(self, context: RepairContext) -> PreparedRepair:
         """The repair itself. Fairness and loss must rise steadily with the strength, from the base lists at 0."""
+
+    def is_worthwhile(self, trial: Trial, weaker: Sequence[Trial], validation: Validation) -> bool:
+        """Whether a strength that is within the budget gains anything over the weaker ones that were tried."""
+        return True
 
     def protected(self, validation: Validation) -> list[Mask]:
         """Groups of its rows that must keep the budget by themselves, as well as everyone together."""

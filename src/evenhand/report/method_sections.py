@@ -74,7 +74,20 @@ def every_metric(subject: ReportSubject) -> Section:
         "A gap cannot be negative, so its own interval does not show whether it is real; the first screen does."
     )
     header = ["Metric", *stages, *map(str.title, audit.references)]
-    return Section("Every metric", [table(header, rows, caption=caption)])
+    return Section("Every metric", [table(header, rows, caption=caption), *_als_alone(subject)])
+
+
+def _als_alone(subject: ReportSubject) -> list[Markup]:
+    if subject.run is None or (als := subject.run.als_alone) is None:
+        return []
+    metrics = "ndcg", "light_ndcg", "gini", "bottom80_recall"
+    stages = {"ALS alone": als, "blend": subject.run.base, "blend, repaired": subject.run.repaired}
+    rows = [[Cell(name, strong=True), *(cell(audit.metrics[one]) for one in metrics)] for name, audit in stages.items()]
+    caption = (
+        "What the model gains over its own ALS, whose settings were not searched. Only ALS is a dot product that a "
+        "vector index can serve: for that, run with --model als."
+    )
+    return [table(["Model", *(term(one).title for one in metrics)], rows, caption=caption)]
 
 
 def _applies(subject: ReportSubject, name: str) -> bool:
@@ -84,7 +97,7 @@ def _applies(subject: ReportSubject, name: str) -> bool:
         return len(subject.before.user_groups) > 2
     if name in ("rsp", "reo"):
         return not subject.all_new or subject.column("item") is not None
-    return not subject.all_new or name not in ("head_share", "new_share", "avg_popularity", "upd")
+    return not subject.all_new or name not in ("head_share", "new_share", "avg_popularity", "upd", "bottom80_recall")
 
 
 def _change(subject: ReportSubject, name: str) -> Cell:

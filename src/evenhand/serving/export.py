@@ -21,10 +21,15 @@ FILES = tuple(f"{side}_{kind}.parquet" for kind in ("factors", "adjustments") fo
 
 def export(model: Pipeline, folder: str | os.PathLike[str]) -> list[Path]:
     """Write those of `FILES` that the model has, and give their paths."""
-    if model.policy is not None:
+    if model.picks_items_together:
         raise InputError(
             f"This model cannot be exported: {model.recipe.method} picks the items of a list together, so no score of "
             "a user and an item gives its lists. Serve it with `recommend`, or use a repair such as balance."
+        )
+    if model.scorers[0].gives_chances:
+        raise InputError(
+            f"This model cannot be exported: {model.trainer.method} is not one dot product. Serve it with "
+            "`recommend`; or, for a vector index, train with `model='als'`."
         )
     check_folder(folder, FILES)
     tables = _adjustment_tables(model)

@@ -58,7 +58,7 @@ class OtherRequests:
     def of(cls, model: Pipeline) -> "OtherRequests | None":
         """None unless it has a budget that is kept by scales and prices. Those for new items carry over as they are."""
         last = model.repair
-        if last is None or last.max_loss is None or not last.adapts or last.policy is not None:
+        if last is None or last.max_loss is None or not last.adapts or model.picks_items_together:
             return None
         new_items = last.pool is not None and not model.data.item_counts[last.pool].any()
         if new_items or not model.stages or any(stage.adjustment is None for stage in model.stages):

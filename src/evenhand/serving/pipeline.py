@@ -125,6 +125,11 @@ class Pipeline:
     def policy(self) -> Policy | None:
         return self.repair.policy if self.repair else None
 
+    @property
+    def picks_items_together(self) -> bool:
+        """Whether the scores alone do not say which items are in a list."""
+        return self.policy is not None and not self.policy.only_reorders
+
     @cached_property
     def unrepaired(self) -> Self:
         return replace(self, scorers=self.scorers[:1], repairs=()) if self.repairs else self

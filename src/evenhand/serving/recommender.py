@@ -129,12 +129,13 @@ class Recommender:
         scores: Floats = self._score_scale.fitted(
             table.indptr, table.data, users if unknown_users is None else None, table.indices
         )
+        given = TableScorer(with_values(table, scores))
         for repair in self.model.repairs:
             if (stage := repair.stage) is not None:
                 if unknown_users is not None:
                     stage = stage_for(repair, TableScorer(with_values(table, scores)), unknown_users)
                 scores = stage.rescore(scores, users, table.indices)
-        return TableScorer(with_values(table, scores))
+        return _RescoredTable(with_values(table, scores), given)
 
     def _require_independent_lists(self) -> None:
         if not self.model.serves_one_user:
@@ -166,6 +167,15 @@ class Recommender:
     @cached_property
     def _item_ids(self) -> pl.Series:
         return self.model.data.items.labels.alias("item")
+
+
+@dataclass(frozen=True, eq=False)
+class _RescoredTable(TableScorer):
+    given: Scorer
+
+    @property
+    def unchanged(self) -> Scorer:
+        return self.given
 
 
 def _request(query: Query, blocked: csr_array, history: csr_array | None = None) -> Request:

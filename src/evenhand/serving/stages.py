@@ -12,7 +12,7 @@ from evenhand.arrays import Array, Codes, Doubles, Floats, evenly_spaced
 from evenhand.data.dataset import Dataset
 from evenhand.errors import InputError
 from evenhand.io.storage import stored
-from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
+from evenhand.ranking.scorers import ChangedScorer, FactorScorer, Scorer, dot_product
 
 _ALL, _NONE = slice(None), slice(0)
 _REGRESSION_USERS = 50_000
@@ -54,16 +54,11 @@ class Stage(ABC):
 
 @stored("rescored-scorer")
 @dataclass(frozen=True, eq=False)
-class RescoredScorer(Scorer):
-    base: Scorer
+class RescoredScorer(ChangedScorer):
     stage: Stage
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.base.shape
-
-    def pairs(self, users: Codes, items: Codes) -> Floats:
-        return self.stage.rescore(self.base.pairs(users, items), users, items)
+    def changed(self, scores: Floats, users: Codes, items: Codes) -> Floats:
+        return self.stage.rescore(scores, users, items)
 
 
 @stored("adjustment")

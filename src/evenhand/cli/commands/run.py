@@ -25,7 +25,7 @@ def run(
     by: options.By = None,
     test_from: options.TestFrom = None,
     model: Annotated[
-        str | None, Option(help="A method or, with a split, a stored model. Default: als; for new items, deepmusic.")
+        str | None, Option(help="A method or, with a split, a stored model. Default: blend; see the guide.")
     ] = None,
     repair: Annotated[str, Option(help=f"One of: {', '.join(REPAIRS)}.")] = "balance",
     max_loss: options.MaxLoss = None,
@@ -49,7 +49,10 @@ def run(
     for_model = [text.removeprefix("model.") for text in settings or [] if text.startswith("model.")]
     for_repair = [text for text in settings or [] if not text.startswith("model.")]
     if for_model and model is None:
-        raise InputError("Name the --model whose settings you are giving.")
+        raise InputError(
+            "Name the --model whose settings you are giving. The default is blend, which is not one dot product: "
+            "for factors and a vector index, give --model als."
+        )
     result = eh.run(
         files(interactions),
         by=by,

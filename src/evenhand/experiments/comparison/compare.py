@@ -33,6 +33,7 @@ NEW_ITEM_REPAIRS = ("balance", "noise", "scale", "gen", "magnitude", "fairrec", 
 CATALOGUE_REPAIRS = tuple(name for name in registry.REPAIRS if name not in ("noise", "scale", "gen"))
 METRICS = (
     *("gini", "coverage", "head_share", "avg_popularity", "rsp", "reo", "upd", "mdg_min10", "mdg_min20"),
+    *("gini_weighted", "hit_coverage", "bottom80_recall"),
     *("ugf_precision", "ugf_recall", "ugf_ndcg", "precision", "recall", "hit_rate", "ndcg"),
 )
 

@@ -42,7 +42,9 @@ class ALS(Trainer):
     """
 
     name: ClassVar[str] = "als"
-    purpose: ClassVar[str] = "Matrix factorisation by alternating least squares: fast, strong, and the default."
+    purpose: ClassVar[str] = (
+        "Matrix factorisation by alternating least squares: fast, and one dot product for a vector index."
+    )
     source: ClassVar[str] = "Hu, Koren and Volinsky, ICDM 2008"
 
     factors: int | None = Field(None, ge=1, le=2048, description="Dimensions.")

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from evenhand.arrays import Doubles
-from evenhand.data.pairs import union
+from evenhand.arrays import Doubles, Mask
+from evenhand.data.pairs import keep_pairs, positions, row_codes, union
 from evenhand.data.trend import recent_counts
 from evenhand.ranking.engine import Ranked, top_k
 from evenhand.ranking.levels import item_moments
 from evenhand.repairs.balance.objective import Objective, Prices, evenness_of
+from evenhand.repairs.balance.ordering import ByChance
 from evenhand.repairs.balance.shortlists import Shortlists, listed_pairs, pair_scores, widened
 from evenhand.repairs.balance.stage import JITTER, UserRule, UserSample, sample_size
 from evenhand.repairs.balance.targets import Floors, Targets, TargetStatus
@@ -49,11 +50,14 @@ class ScoreShape:
     popularity: float = 1.0
     group_weight: float = 0.3
     activity_power: float = 0.0
+    tail_weight: float = 0.0
     user_weights: dict[str, float] = field(default_factory=dict)
 
 
 RECENT_SHAPE = ScoreShape(user_power=0.9, item_power=0.0, popularity=0.5, activity_power=0.05)
 """Where tuning starts on later data."""
+CHANCE_SHAPE = ScoreShape(item_power=0.0, popularity=0.0, tail_weight=0.6)
+"""For chances of a hit, which need no mending."""
 
 
 class _Values(NamedTuple):
@@ -84,6 +88,7 @@ class CatalogueSolver:
         self._counts = recent_counts(data, half_life) if half_life else data.item_counts
         self._base_slots = self._slots(self.sample.lists)
         self._floors = Floors(targets, context, self._base_slots)
+        self._policy = ByChance(context.k) if context.model.scorer.gives_chances else None
         self._latest: dict[tuple[str, float], _Solution] = {}
 
     def solve(self, shape: ScoreShape, strength: float) -> tuple[RepairResult, TargetStatus]:
@@ -94,11 +99,17 @@ class CatalogueSolver:
         price = item_shift + self._objective(shape, strength).item_prices(solution.prices)
         result = RepairResult.of(self.sample.stage(rule, item_scale, price), self._context)
         status = self._floors.status(self._slots(solution.lists), strength / TARGET_STRENGTH)
-        return result._replace(lists=solution.lists if self.sample.is_everyone else None), status
+        lists = self._in_order(solution.lists) if self.sample.is_everyone else None
+        return result._replace(policy=self._policy, lists=lists), status
 
     def preview(self, shape: ScoreShape, strength: float) -> Ranked:
         """Nearly the lists that `solve` would give, from the first shortlists alone."""
-        return self._swept(self._objective(shape, strength), self._values(shape, strength), self._start).lists
+        swept = self._swept(self._objective(shape, strength), self._values(shape, strength), self._start)
+        lists = self._in_order(replace(swept.lists, users=self.sample.request.users))
+        return replace(lists, users=self.sample.users)
+
+    def _in_order(self, lists: Ranked) -> Ranked:
+        return lists if self._policy is None else self._policy.reordered(lists, self.sample.base)
 
     def _on_grid(self, shape: ScoreShape, strength: float) -> _Solution:
         if (key := (repr(shape), strength)) not in self._latest:
@@ -131,7 +142,8 @@ class CatalogueSolver:
                 break
             if is_settled:
                 objective = replace(objective, floor_slots=self._floors.aims(strength / TARGET_STRENGTH, attempt + 2))
-            swept = swept._replace(pairs=union(swept.pairs, listed_pairs(lists, scorer.shape)))
+            if not scorer.has_candidates:
+                swept = swept._replace(pairs=union(swept.pairs, listed_pairs(lists, scorer.shape)))
         return swept._replace(lists=lists)
 
     def _swept(self, objective: Objective, values: _Values, start: _Solution, *, fine: bool = False) -> _Solution:
@@ -139,7 +151,8 @@ class CatalogueSolver:
         levels, pairs, prices = self.sample.levels, start.pairs, objective.start(start.prices)
         # The chance of a hit grows with the base score, and with how much the user does.
         unscaled = levels.relative_height(levels.typical_height) ** values.rule.user_power
-        scores, k = pair_scores(self.sample.scorer(*values), pairs), min(self._context.k, len(objective.pool))
+        scorer, k = self.sample.scorer(*values), min(self._context.k, len(objective.pool))
+        scores = pair_scores(scorer, pairs) if scorer.table is None else scorer.table.data[self._allowed]
         shortlists = Shortlists(pairs, scores, unscaled * np.sqrt(1 + levels.activity), k)
         exposure = shortlists.sweep(objective.item_prices(prices))
         for largest in _LARGEST_STEPS[fine * len(_LARGEST_STEPS) // 3 :]:
@@ -148,6 +161,8 @@ class CatalogueSolver:
         return _Solution(pairs, prices, shortlists.lists(self.sample.users))
 
     def _widened(self, solution: _Solution, values: _Values) -> _Solution:
+        if self.sample.base.has_candidates:
+            return solution
         bars = np.nan_to_num(solution.lists.scores[:, : self._context.k][:, -1], neginf=0)
         count = int(np.clip(1.2 * self._mean_slots, *_USERS_ADDED))
         return solution._replace(
@@ -155,9 +170,18 @@ class CatalogueSolver:
         )
 
     @cached_property
+    def _allowed(self) -> Mask:
+        """Which of the base's candidates may be listed."""
+        table, request = self.sample.base.table, self.sample.request
+        assert table is not None
+        return (positions(request.seen, row_codes(table), table.indices) < 0) & np.isin(table.indices, request.items)
+
+    @cached_property
     def _start(self) -> _Solution:
         """A rough solution for the default shape at a usual strength."""
         shape, request = RECENT_SHAPE if self._half_life else ScoreShape(), self.sample.request
+        if (table := self.sample.base.table) is not None:  # Its candidates are all the pairs that there are.
+            return _Solution(keep_pairs(table, self._allowed), self._objective(shape, 1).start(), self.sample.lists)
         values, objective = self._values(shape, _USUAL_STRENGTH), self._objective(shape, _USUAL_STRENGTH)
         lists = top_k(self.sample.scorer(*values), replace(request, k=2 * request.k))
         pairs = union(*(listed_pairs(each, request.seen.shape) for each in (lists, self.sample.lists)))
@@ -177,14 +201,20 @@ class CatalogueSolver:
         members = csr_array(diags_array(weights) @ groups)
         floors = self._floors.sets, self._floors.aims(strength / TARGET_STRENGTH)
         demand = (self._counts + 0.5) @ members
-        group_weight = _GROUP_PRICE * spread * shape.group_weight
+        # The default groups are the head and the tail, which `tail_weight` evens out at a lower cost.
+        has_groups = self._context.data.item_group is not None or not shape.tail_weight
+        group_weight = _GROUP_PRICE * spread * shape.group_weight * has_groups
         knee, decay = (float(np.interp(spread, (_WEAK, _STRONG), ends)) for ends in (_KNEES, _DECAYS))
         return Objective(pool, evenness, knee * self._mean_slots, decay, members, demand, group_weight, *floors)
 
     def _values(self, shape: ScoreShape, strength: float) -> _Values:
         share, (log_deviation, to_proportion) = min(1, strength / _FULL_SHAPE_STRENGTH), self._item_terms
         # Where the past fades, low scores mean an old history and not an unsure model.
-        of_power = 1 if self._half_life else float(np.interp(strength, (_WEAK, _STRONG), _SHARES_OF_USER_POWER))
+        of_power = (
+            1
+            if self._half_life or self.sample.base.gives_chances
+            else float(np.interp(strength, (_WEAK, _STRONG), _SHARES_OF_USER_POWER))
+        )
         rule = replace(
             self.sample.rule,
             user_power=of_power * shape.user_power,
@@ -192,7 +222,16 @@ class CatalogueSolver:
             weights={name: weight**share for name, weight in shape.user_weights.items()},
             jitter=JITTER * share**0.5,
         )
-        return _Values(rule, np.exp(share * shape.item_power * log_deviation), share * shape.popularity * to_proportion)
+        item_scale = np.exp(share * shape.item_power * log_deviation)
+        item_scale *= 1 + strength**0.5 * shape.tail_weight * self._tail_shares
+        return _Values(rule, item_scale, share * shape.popularity * to_proportion)
+
+    @cached_property
+    def _tail_shares(self) -> Doubles:
+        """1 for an item that nobody has, a half for one at the edge of the most popular 20%, and less for those."""
+        counts = self._context.data.item_counts
+        edge = max(np.quantile(counts[self._context.request.items], 0.8), 1)
+        return np.asarray(1 / (1 + (counts / edge) ** 2))
 
     @cached_property
     def _item_terms(self) -> tuple[Doubles, Doubles]:

@@ -1,15 +1,17 @@
 """The settings of balance, and how it meets targets and budgets."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Annotated, ClassVar, Self
 
+import numpy as np
 from pydantic import Field
 
 from evenhand.arrays import Mask
 from evenhand.data.trend import own_half_life
 from evenhand.errors import InputError
-from evenhand.repairs.balance.catalogue import RECENT_SHAPE, TARGET_STRENGTH, CatalogueSolver, ScoreShape
+from evenhand.repairs.balance.catalogue import CHANCE_SHAPE, RECENT_SHAPE, TARGET_STRENGTH, CatalogueSolver, ScoreShape
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
 from evenhand.repairs.balance.targets import Targets, TargetStatus, require_possible
 from evenhand.repairs.balance.tuning import tuned_shape, worst_served
@@ -17,7 +19,7 @@ from evenhand.repairs.budget.search import Validation
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
 from evenhand.serving.model import Model
-from evenhand.serving.pipeline import FittedRepair
+from evenhand.serving.pipeline import FittedRepair, Trial
 
 
 class Balance(Repair):
@@ -44,6 +46,9 @@ class Balance(Repair):
         None, ge=0, le=10, description="How far an item's mean score moves towards proportion with its count."
     )
     activity_power: float | None = Field(None, ge=0, le=1, description="Above 0, lighter users give up less.")
+    tail_weight: float | None = Field(
+        None, ge=0, le=20, description="How much more a tail item's hit counts. If open: 0.6 on chances, else 0."
+    )
     half_life: float | None = Field(
         None, gt=0, description="Days after which an event counts half in an item's count. Chosen on later data."
     )
@@ -57,6 +62,10 @@ class Balance(Repair):
     @property
     def _targets(self) -> Targets:
         return Targets(**{field.name: getattr(self, field.name) for field in fields(Targets)})
+
+    @property
+    def needs_every_score(self) -> bool:
+        return any((self.min_new_share, self.min_group_share, self.min_group_slots))
 
     def learn_validated(self, context: RepairContext, validation: Validation | None) -> Model:
         if not self._targets:
@@ -85,14 +94,14 @@ class Balance(Repair):
         if context.cold:
             odds = self.odds or evaluator.context.shared(NewItemSolver, self.seed).fit_odds(evaluator.known.shard.test)
             return self.with_settings(odds=odds)
-        if validation.later:
+        if validation.later and not context.model.scorer.gives_chances:
             method = self.with_settings(half_life=self.half_life or own_half_life(evaluator.context.data))
             if not validation.is_rolling and self.popularity is None:  # One window cannot show that its gain lasts.
                 method = method.with_settings(popularity=0.0)
         open_settings = [field.name for field in fields(ScoreShape) if getattr(method, field.name) is None]
         if not open_settings:
             return method
-        shape = method._shape(RECENT_SHAPE if validation.later else ScoreShape())
+        shape = method._shape(context, later=validation.later)
         solvers = [method._solver(evaluator.context) for evaluator in validation.evaluators]
         strength = TARGET_STRENGTH if self._targets else None
         return method.with_settings(**vars(tuned_shape(shape, open_settings, solvers, validation, strength)))
@@ -107,18 +116,28 @@ class Balance(Repair):
         solver = self._solver(context)
 
         def at(strength: float) -> RepairResult:
-            result, (met, words) = solver.solve(self._shape(ScoreShape()), strength)
+            result, (met, words) = solver.solve(self._shape(context), strength)
             if not met and (context.refit or context.update is not None):
                 logging.getLogger("evenhand").warning(f"The targets are no longer met: {words}.")
             return result
 
         return at
 
+    def is_worthwhile(self, trial: Trial, weaker: Sequence[Trial], validation: Validation) -> bool:
+        """Unless a budget or targets are given, it stops where the tail's hits clearly fall."""
+        if self.max_loss is not None or self._targets or validation.last.context.cold:
+            return True
+        known = validation.last.known
+        pairs = np.count_nonzero(known.catalogue.bottom80[known.shard.test.indices])
+        *before, hits = (pairs * (each.metrics["bottom80_recall"] or 0) for each in (*weaker, trial))
+        return bool(hits >= max(before) - np.sqrt(max(before)))
+
     def protected(self, validation: Validation) -> list[Mask]:
         worst = worst_served(validation)
         return [*super().protected(validation), *([] if worst is None else [worst])]
 
-    def _shape(self, defaults: ScoreShape) -> ScoreShape:
+    def _shape(self, context: RepairContext, *, later: bool = False) -> ScoreShape:
+        defaults = CHANCE_SHAPE if context.model.scorer.gives_chances else RECENT_SHAPE if later else ScoreShape()
         given = {field.name: getattr(self, field.name) for field in fields(ScoreShape)}
         return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
@@ -126,7 +145,7 @@ class Balance(Repair):
         return context.shared(CatalogueSolver, self._targets, self.seed, self.half_life)
 
     def _status(self, context: RepairContext, strength: float) -> TargetStatus:
-        return self._solver(context).solve(self._shape(ScoreShape()), strength)[1]
+        return self._solver(context).solve(self._shape(context), strength)[1]
 
     def _shortfall(self, context: RepairContext, record: FittedRepair, validation: Validation) -> str:
         """How far the budget goes towards the targets, and what all the way would cost."""

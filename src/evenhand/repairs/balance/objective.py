@@ -4,9 +4,10 @@ Choose everyone's lists so as to maximise
 
     Σ value(u, i) over the listed pairs  +  height × Σ utility(slots of i) over the items
 
-where `utility` is concave, `height` is the least at which 1 − Gini reaches `evenness`, and each floor is met. At the
-optimum a list is the top k of value + price. An item's price is `height` × its marginal utility, plus the duals of the
-floors that it counts for, plus a term for each of its groups whose expected hits lag behind their demand.
+where a pair's value is its expected accuracy, with more for a tail item's hit; `utility` is concave; `height` is the
+least at which 1 − Gini reaches `evenness`; and each floor is met. At the optimum a list is the top k of value + price.
+An item's price is `height` × its marginal utility, plus the duals of the floors that it counts for, plus a term for
+each of its groups whose expected hits lag behind their demand.
 """
 
 from dataclasses import dataclass

@@ -51,6 +51,8 @@ class Shortlists:
         return Exposure(*_sums(pairs.indptr, pairs.indices, self._chosen, self._values, self._hit_rates, len(price)))
 
     def lists(self, users: Codes) -> Ranked:
+        if not self._pairs.nnz:
+            return Ranked.empty(users, self._chosen.shape[1])
         filled = self._chosen < self._pairs.indptr[1:, None]
         places = np.where(filled, self._chosen, 0)
         items = np.where(filled, self._pairs.indices[places], -1)

@@ -57,7 +57,8 @@ class Floors:
     def aims(self, share: float, attempt: int = 1) -> Doubles:
         """A little above the floors, since lists shift when more is excluded. Each attempt aims higher."""
         needs = self._needs(share)
-        return needs + (_MARGIN + attempt - 1) * np.sqrt(needs * np.maximum(1 - needs / max(self._total, 1), 0))
+        deviations: Doubles = np.sqrt(needs * np.maximum(1 - needs / max(self._total, 1), 0))
+        return np.asarray(needs + (_MARGIN + attempt - 1) * deviations)
 
     def status(self, slots: Doubles, share: float) -> TargetStatus:
         promised = [floor.describe is not None for floor in self._floors for _ in floor.needs]
@@ -65,7 +66,7 @@ class Floors:
         return TargetStatus(bool((slots @ self.sets >= self._needs(share))[promised].all()), words)
 
     def _needs(self, share: float) -> Doubles:
-        return np.minimum(self._full, self._base + min(share, 1) * (self._full - self._base))
+        return np.asarray(np.minimum(self._full, self._base + min(share, 1) * (self._full - self._base)))
 
 
 def require_possible(targets: Targets, context: RepairContext) -> None:

@@ -71,6 +71,8 @@ def tuned_shape(
         on_light_users = max(excess(paired.loss, paired[light].loss), 0) if validation.later else 0
         return _Tried(paired, lasting(paired.by_window + on_light_users), fmean(reos))
 
+    best: _Tried
+
     def improves(settings: dict[str, Any]) -> bool:
         nonlocal best
         trial = tried(replace(shape, **settings))
@@ -84,6 +86,8 @@ def tuned_shape(
         if (best := tried(shape)).loss > _TYPICAL_LOSS:
             break
     steps = {name: way for name, way in (_LATER_STEPS if validation.later else _STEPS).items() if name in open_settings}
+    if validation.last.context.model.scorer.gives_chances:  # The terms of items mend scores, and these need none.
+        steps = {name: way for name, way in steps.items() if name in ("user_power", "activity_power")}
     shape = replace(shape, **coordinate_search(vars(shape), steps, improves))
     by_activity = validation.later and validation.last.context.data.user_group is None  # `activity_power` does that.
     if "user_weights" not in open_settings or by_activity:

@@ -116,7 +116,10 @@ class Validation:
 
 
 def strongest_within(
-    max_loss: float, validation: Validation, trial: Callable[[float], Trial]
+    max_loss: float,
+    validation: Validation,
+    trial: Callable[[float], Trial],
+    is_worthwhile: Callable[[Trial, Sequence[Trial]], bool] = lambda *_: True,
 ) -> tuple[float, list[Trial]]:
     """The strength, and the curve that was walked.
 
@@ -136,7 +139,8 @@ def strongest_within(
         curve.append(trial(strength))
         if len(curve) == 2 and curve[-1].loss <= max_loss < curve[-1].bound and not validation.later:
             curve.append(trial(2 * strength))
-        if curve[-1].bound <= max_loss:
+        weaker = [point for point in curve if point.strength <= within]
+        if curve[-1].bound <= max_loss and is_worthwhile(curve[-1], weaker):
             within = curve[-1].strength
         else:
             beyond = strength

@@ -1,0 +1,162 @@
+"""The settings of `blend`, and how it is trained on labels that it sets aside."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar, Literal, Self, cast
+
+import numpy as np
+from pydantic import Field, ValidationError
+from scipy.sparse import csr_array
+
+from evenhand.arrays import Floats, Mask, evenly_spaced
+from evenhand.data.content import Content
+from evenhand.data.dataset import Dataset
+from evenhand.data.pairs import pair_matrix, positions, row_codes
+from evenhand.data.update import DatasetUpdate
+from evenhand.errors import InputError
+from evenhand.evaluation.evaluator import Evaluator
+from evenhand.io.storage import stored
+from evenhand.kernels.threads import in_parallel, spans
+from evenhand.models.blend.features import Features
+from evenhand.models.blend.network import FEWEST_HITS, Network
+from evenhand.models.blend.other_model import OtherModel
+from evenhand.models.blend.scorer import BlendScorer
+from evenhand.models.blend.signals import Signals
+from evenhand.models.factorization.als import ALS
+from evenhand.models.trainer import Trainer
+from evenhand.ranking.scorers import Scorer, dot_product
+from evenhand.serving.model import Model, load
+
+_HALF_LIVES = 1 / 4, 1 / 16, 1 / 64
+"""Of the log's length."""
+_ALS_HALF_LIFE = 1 / 8
+_BASE_WEIGHTS, _USUAL_BASE_WEIGHT = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0), 1.0
+_USUAL_CANDIDATES = 200
+_LABELLED_USERS, _MISSES = 20_000, 400_000
+"""The most that the network learns from."""
+_USERS_AT_ONCE = 256
+
+
+@stored("blend-state")
+@dataclass(frozen=True, eq=False)
+class BlendState:
+    als: Model
+    content: Content | None
+
+
+class Blend(Trainer):
+    """It sets aside some training events as labels, fits its scorers on the rest, and learns from their values which
+    candidates were hits. Then it fits the scorers on all events. No validation pair is a label."""
+
+    name: ClassVar[str] = "blend"
+    purpose: ClassVar[str] = (
+        "Factors, neighbours, trend, repeats and content, joined into a chance of a hit. The default."
+    )
+    source: ClassVar[str] = "evenhand"
+    exportable: ClassVar[bool] = False
+
+    labels: Literal["latest", "random"] | None = Field(
+        None, description="Which events to set aside. If open: the latest, unless the split is random or has no times."
+    )
+    label_share: float = Field(0.1, gt=0, le=0.5, description="The share of the training events that is set aside.")
+    base: Path | None = Field(None, description="A stored model, whose scores are one more input.")
+    base_weight: float | None = Field(
+        None, ge=0, le=100, description="In log odds. If open: chosen on validation data."
+    )
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        of_als = {
+            each["loc"][0] for each in error.errors() if each["type"] == "extra_forbidden"
+        } & ALS.model_fields.keys()
+        return super()._explain(error) + " For factors that a vector index can serve, use `model='als'`." * bool(of_als)
+
+    def for_validation(self, *, later: bool) -> Self:
+        return self if self.labels else self.with_settings(labels="latest" if later else "random")
+
+    def learn(self, data: Dataset, valid: csr_array | None) -> Model:
+        method = self.with_settings(labels=(self.labels or "latest") if data.events.days else "random")
+        days = data.events.days if method.labels == "latest" else 0
+        half_lives = (None, *(float(f"{share * days:.3g}") for share in _HALF_LIVES if days))
+        als, content = ALS(half_life=_ALS_HALF_LIFE * days or None, seed=self.seed), _content(data)
+        base = None if self.base is None else OtherModel.of(load(self.base), data, valid)
+        earlier, labels = method._set_aside(data)
+        network = method._network(
+            _features(earlier, Signals.fit(earlier, half_lives, content), als.learn(earlier, None)), labels
+        )
+        state = BlendState(als.learn(data, None), content)
+        scorer = BlendScorer(_features(data, Signals.fit(data, half_lives, content), state.als), network, base)
+        if base is not None:
+            weight = self.base_weight if self.base_weight is not None else _base_weight(scorer, data, valid)
+            method, scorer = method.with_settings(base_weight=weight), replace(scorer, base_weight=weight)
+        return method.model(data, scorer, state=state)
+
+    def extend(self, model: Model, update: DatasetUpdate) -> Model:
+        """The neighbours are fitted again and the factors updated. The network stays as it is."""
+        scorer, state = cast(BlendScorer, model.scorer), model.state(BlendState)
+        als, content, data = state.als.trainer.build().extend(state.als, update), state.content, update.after
+        features = _features(data, Signals.fit(data, scorer.features.signals.half_lives, content), als)
+        base = scorer.base and scorer.base.moved(update)
+        return self.model(data, replace(scorer, features=features, base=base), state=BlendState(als, content))
+
+    def score_histories(self, model: Model, users: Dataset) -> Scorer | None:
+        """Without the `base` model, which does not know these users."""
+        scorer, als = cast(BlendScorer, model.scorer), model.state(BlendState).als
+        factors, signals = dot_product(als.trainer.build().score_histories(als, users)), scorer.features.signals
+        return BlendScorer(
+            Features(signals, factors, users.train, signals.amounts(users), users.blocked), scorer.network
+        )
+
+    def _set_aside(self, data: Dataset) -> tuple[Dataset, csr_array]:
+        """The data that is left, and the labels."""
+        events = data.events
+        if self.labels == "latest" and events.times is not None:
+            aside = events.times > np.quantile(events.times, 1 - self.label_share, method="lower")
+        else:
+            draws = np.random.default_rng(self.seed).random(len(events.items))
+            if not data.rule.repeats:  # All the events of a pair go together.
+                draws = draws[positions(data.train, events.users, events.items)]
+            aside = draws < self.label_share
+        earlier = replace(data, events=events.only(~aside if not aside.all() else aside))
+        return earlier, pair_matrix(events.users[aside], events.items[aside], data.shape)
+
+    def _network(self, features: Features, labels: csr_array) -> Network:
+        usable = np.diff(features.histories.indptr) > 0
+        if self.labels == "latest":  # Users come and go, and only those who come back are shown a list.
+            usable &= np.diff(labels.indptr) > 0
+        users = np.flatnonzero(usable)[evenly_spaced(usable.sum(), _LABELLED_USERS)].astype(np.int32)
+        share = min(1, _MISSES / max(_USUAL_CANDIDATES * len(users), 1))
+
+        def examples(part: slice) -> tuple[Floats, Mask]:
+            pairs, values = features.of_candidates(users[part])
+            hits = positions(labels, users[part][row_codes(pairs)], pairs.indices) >= 0
+            kept = hits | (np.random.default_rng([self.seed, part.start]).random(len(hits)) < share)
+            return values[kept], hits[kept]
+
+        parts = in_parallel(examples, spans(len(users), _USERS_AT_ONCE), "Labelling candidates")
+        if sum(hits.sum() for _, hits in parts) < FEWEST_HITS:
+            return Network.summing(features.plain_weights)
+        values, hits = map(np.concatenate, zip(*parts, strict=True))
+        return Network.fit(values, hits, share, self.seed)
+
+
+def _features(users: Dataset, signals: Signals, als: Model) -> Features:
+    return Features(signals, dot_product(als.scorer), users.train, signals.amounts(users), users.blocked)
+
+
+def _base_weight(scorer: BlendScorer, data: Dataset, valid: csr_array | None) -> float:
+    """The base was trained on the labels that were set aside, so only validation data can tell its worth."""
+    if valid is None:
+        return _USUAL_BASE_WEIGHT
+    evaluator = Evaluator.of(data, valid)
+    return max(_BASE_WEIGHTS, key=lambda weight: evaluator.ndcg(replace(scorer, base_weight=weight), most_users=5_000))
+
+
+def _content(data: Dataset) -> Content | None:
+    """That of the columns named, or else whatever the items table has."""
+    try:
+        return Content.fit(data)
+    except InputError:
+        if data.content:
+            raise
+        return None

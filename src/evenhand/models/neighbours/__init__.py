@@ -1,0 +1,1 @@
+"""Item-to-item models. Each item keeps a fixed number of neighbours, so they stay sparse at any size."""

@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import evenhand as eh
+from evenhand.data.pairs import positions, row_codes
+
+
+@pytest.fixture(scope="module")
+def split():
+    return eh.split(eh.marketplace(1500, 500, 50_000, seed=5).interactions, "random")
+
+
+@pytest.fixture(scope="module")
+def blend(split):
+    return eh.Blend().fit(split.train, split.valid)
+
+
+def graded(model, split):
+    lists = model.recommend(exclude=split.valid)
+    return eh.audit(lists, train=split.train, exclude=split.valid, test=split.test, references=False)
+
+
+def test_it_is_more_accurate_than_its_factors(blend, split):
+    assert graded(blend, split)["ndcg"] > 1.02 * graded(blend.trainer_state.als, split)["ndcg"]
+
+
+def test_its_scores_are_chances(blend, split):
+    """Of being among the labels, which are a tenth of the training pairs."""
+    table, test = blend.scorer.table, blend.data.known_pairs(split.test, "the test data")
+    hits = (positions(test, row_codes(table), table.indices) >= 0) * 0.1 * len(split.train) / len(split.test)
+    for part in np.array_split(np.argsort(table.data)[len(hits) // 2 :], 3):
+        assert table.data[part].mean() == pytest.approx(hits[part].mean(), rel=0.25)
+
+
+def test_no_validation_pair_is_learned_from(blend, split):
+    assert eh.Blend().fit(split.train, split.test).recommend().equals(blend.recommend())
+
+
+def test_one_user_a_batch_and_an_unknown_user_with_that_history_agree(blend, split, tmp_path):
+    eh.Balance(strength=0.3).fit(blend).save(tmp_path / "model")
+    fair, user = eh.load(tmp_path / "model"), split.train["user"][0]
+    alone = fair.recommend(user)
+    assert alone.equals(fair.recommend().filter(user=user))
+    assert alone.equals(fair.recommend(user, k=400).head(10))
+    assert alone.head(3).equals(fair.recommend(user, k=3))
+    unknown = fair.recommend("new", history=split.train.filter(user=user)["item"].to_list())
+    assert len(set(unknown["item"]) & set(alone["item"])) >= 7
+
+
+def test_a_list_goes_on_past_the_candidates(blend, split):
+    user = split.train["user"][0]
+    lists = blend.recommend(user, k=10_000)
+    assert len(lists) == len(blend.data.items) - len(split.train.filter(user=user))
+    assert 10 < (lists["score"] > 0).sum() <= 220
+
+
+def test_balance_orders_by_chance_and_buys_the_tail_more_hits(blend, split):
+    fair, slots_only = (eh.Balance(strength=0.3, tail_weight=weight, group_weight=0).fit(blend) for weight in (2, 0))
+    chances = fair.recommend().join(blend.recommend(k=250), on=["user", "item"], maintain_order="left")
+    assert (
+        chances["score_right"].to_numpy().reshape(-1, 10)[:, :-1]
+        >= chances["score_right"].to_numpy().reshape(-1, 10)[:, 1:]
+    ).all()
+    ours, theirs = graded(fair, split), graded(slots_only, split)
+    assert ours["gini"] == pytest.approx(theirs["gini"], abs=0.015)
+    assert ours["bottom80_recall"] > 1.05 * theirs["bottom80_recall"]
+
+
+def test_a_base_model_that_knows_more_is_followed_and_one_that_knows_nothing_is_not(blend, split, tmp_path):
+    knowing = pl.concat([split.valid, split.test]).select("user", "item", score=1.0).sample(fraction=0.3, seed=0)
+    eh.import_model(train=split.train, scores=knowing).save(tmp_path / "knowing")
+    eh.Random().fit(split.train).save(tmp_path / "random")
+    better, same = (eh.Blend(base=tmp_path / name).fit(split.train, split.valid) for name in ("knowing", "random"))
+    assert graded(better, split)["ndcg"] > 2 * graded(blend, split)["ndcg"]
+    assert graded(same, split)["ndcg"] > 0.97 * graded(blend, split)["ndcg"]
+    assert len(eh.update(better, interactions=pl.DataFrame({"user": [-1], "item": [3]})).recommend(-1)) == 10
+
+
+def test_a_base_that_was_trained_on_the_validation_pairs_is_refused(split, tmp_path):
+    eh.Popular().fit(split.log).save(tmp_path / "model")
+    with pytest.raises(eh.InputError, match=r"trained on [\d,]+ of the validation pairs"):
+        eh.Blend(base=tmp_path / "model").fit(split.train, split.valid)
+
+
+def test_it_learns_what_people_buy_again():
+    random = np.random.default_rng(0)
+    staples, users = random.integers(200, size=(300, 3)), random.integers(300, size=12_000)
+    items = np.where(
+        random.random(12_000) < 0.5, staples[users, random.integers(3, size=12_000)], random.integers(200, size=12_000)
+    )
+    log = pl.DataFrame({"user": users, "item": items, "timestamp": 1_700_000_000 + 600 * np.arange(12_000)})
+    best = eh.Blend().fit(log, repeats=True).recommend(k=1)["item"].to_numpy()
+    assert (best[:, None] == staples).any(axis=1).mean() > 0.95
+
+
+def test_it_is_the_default_of_run_and_points_to_als_for_a_vector_index(cli, parts, tmp_path):
+    parts.save(tmp_path / "split")
+    assert cli("run", tmp_path / "split", "--strength", 0.2, "--out", tmp_path / "out").status == 0
+    result = json.loads((tmp_path / "out" / "audit.json").read_text())
+    assert result["settings"]["model"]["method"] == "blend"
+    assert (
+        f"{result['als_alone']['ndcg']['value']:.3f}"[:4]
+        in (tmp_path / "out" / "report.html").read_text().split("ALS alone")[1]
+    )
+    for more in ([], ["--model", "blend"]):
+        assert (
+            "--model als"
+            in cli("run", tmp_path / "split", *more, "--set", "model.factors=8", "--out", tmp_path / "o").err
+        )
+    assert "--model als" in cli("export", tmp_path / "out" / "model", "--out", tmp_path / "vectors").err
