@@ -21,7 +21,7 @@ from evenhand.evaluation.evaluator import Evaluator
 from evenhand.evaluation.intervals import Estimate
 from evenhand.evaluation.sums import Shard
 
-DEPEND_ON_SIZE = ("gini", "coverage", "mdg", "ugf", "rsp", "reo")
+DEPEND_ON_SIZE = ("hit_coverage", "gini", "coverage", "mdg", "ugf", "rsp", "reo")
 
 
 @dataclass(frozen=True)

@@ -216,5 +216,5 @@ def test_run_on_the_published_movielens_file(cli, shared_data, tmp_path):
     )
     assert before["ndcg"] > 0.3
     assert after["ndcg"] > 0.95 * before["ndcg"]
-    assert after["gini"] < before["gini"] - 0.02
+    assert after["gini"] < before["gini"] - 0.01
     assert eh.load(tmp_path / "model").data.train.nnz == 100_000

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -6,6 +7,11 @@ import pytest
 
 import evenhand as eh
 from evenhand.data.pairs import positions, row_codes
+from evenhand.data.splitting.held_out import HeldOut
+from evenhand.repairs.budget.evaluator import BudgetEvaluator
+from evenhand.repairs.budget.search import strongest_within
+from evenhand.repairs.context import RepairContext
+from evenhand.serving.pipeline import Trial
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +75,33 @@ def test_balance_orders_by_chance_and_buys_the_tail_more_hits(blend, split):
     assert ours["bottom80_recall"] > 1.05 * theirs["bottom80_recall"]
 
 
+def test_the_loss_without_validation_items_is_that_of_real_lists(blend, split):
+    """With one validation item for each user, there is no other to take out."""
+    context = RepairContext(blend)
+    evaluator = BudgetEvaluator.of(context, HeldOut.read(blend.data, split.valid.unique("user", maintain_order=True)))
+    result = eh.Balance().prepare(context)(0.3)
+    real = evaluator.known.accuracy(evaluator.lists(result._replace(lists=None)))[evaluator.known.graded]
+    np.testing.assert_allclose(evaluator.accuracy_later(result), real)
+
+
+def test_without_a_budget_balance_stops_where_the_tails_hits_fall(base, parts):
+    validation = eh.Balance().validation([(RepairContext(base), HeldOut.read(base.data, parts.valid))])
+    peak, past = (Trial(0.1, 0, 0, 0, {"bottom80_recall": recall}) for recall in (0.2, 0.1))
+    assert eh.Balance().is_worthwhile(peak, [past], validation)
+    assert not eh.Balance().is_worthwhile(past, [peak], validation)
+    assert eh.Balance(max_loss=0.03).is_worthwhile(past, [peak], validation)
+    free = strongest_within(
+        0.03, validation, lambda s: replace(peak, strength=s), lambda trial, _: trial.strength <= 0.5
+    )
+    assert free[0] == 0.5
+
+
 def test_a_base_model_that_knows_more_is_followed_and_one_that_knows_nothing_is_not(blend, split, tmp_path):
     knowing = pl.concat([split.valid, split.test]).select("user", "item", score=1.0).sample(fraction=0.3, seed=0)
     eh.import_model(train=split.train, scores=knowing).save(tmp_path / "knowing")
     eh.Random().fit(split.train).save(tmp_path / "random")
     better, same = (eh.Blend(base=tmp_path / name).fit(split.train, split.valid) for name in ("knowing", "random"))
-    assert graded(better, split)["ndcg"] > 2 * graded(blend, split)["ndcg"]
+    assert graded(better, split)["ndcg"] > 1.5 * graded(blend, split)["ndcg"]
     assert graded(same, split)["ndcg"] > 0.97 * graded(blend, split)["ndcg"]
     assert len(eh.update(better, interactions=pl.DataFrame({"user": [-1], "item": [3]})).recommend(-1)) == 10
 

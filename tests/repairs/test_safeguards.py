@@ -150,6 +150,15 @@ def test_tuning_finds_the_form_that_a_model_needs():
     assert on_test[0] < on_test[1] - 0.02
 
 
+def test_tuning_flattens_the_tail_where_scores_are_log_odds():
+    parts = eh.split(eh.marketplace(3000, 400, 90_000, seed=4).interactions, "random", valid=0.2, test=0.2)
+    base = eh.BPR(factors=16).fit(parts.train)
+    tuned, untuned = (eh.Balance(strength=0.22, tail_weight=weight).fit(base, parts.valid) for weight in (None, 0))
+    on_test = [loss(model, parts.test, parts.train, exclude=parts.valid) for model in (tuned, untuned)]
+    assert tuned.recipe.settings["tail_weight"] < 0
+    assert on_test[0] < on_test[1] - 0.01
+
+
 def test_repairs_of_repairs_share_one_budget(base, parts):
     model = base
     for _ in range(3):

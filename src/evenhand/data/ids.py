@@ -1,6 +1,7 @@
 """Users' ids and the integer codes that stand for them everywhere inside."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -64,6 +65,8 @@ class Ids:
         return len(self.labels)
 
     def take(self, codes: Array) -> pl.Series:
+        if self._numbers is not None:
+            return pl.Series(self.labels.name, self._numbers.take(codes))
         return self.labels[pl.Series(np.asarray(codes, np.uint32))]  # `gather` would start a query.
 
     def codes(self, values: pl.Series) -> Codes:
@@ -76,12 +79,17 @@ class Ids:
             return np.array([0 if value in own else -1 for value in values.to_list()], np.int32)
         if self._table is None or values.dtype not in _LOOKED_UP_AS_THEY_ARE or values.has_nulls():
             if len(values) <= _FEW or is_forked():
-                return np.array([self.code(value) for value in values.to_list()], np.int32)
+                return self.codes_of_list(values.to_list())
             values = _as_type(values, self.labels.dtype)
         if self._table is not None and not values.has_nulls():
             return _look_up(values.to_numpy(), *self._table)
         positions = pl.Series(np.arange(len(self), dtype=np.int32))
         return values.replace_strict(self.labels, positions, default=-1, return_dtype=pl.Int32).to_numpy(writable=True)
+
+    def codes_of_list(self, values: Sequence[object]) -> Codes:
+        if self._table is not None and (numbers := np.array(values)).dtype == np.int64:
+            return _look_up(numbers, *self._table)
+        return np.array([self.code(value) for value in values], np.int32)
 
     def require_overlap(self, values: pl.Series, theirs: str, ours: str) -> None:
         """Refuse ids of which none is known, or some only after respelling: results would be silently too low."""
@@ -109,6 +117,10 @@ class Ids:
         if type(value) is int and self.labels.dtype == pl.String:
             value = str(value)
         return self._by_label.get(value, -1) if type(value) in (int, str) else -1
+
+    @cached_property
+    def _numbers(self) -> Array | None:
+        return self.labels.to_numpy() if _fits_int64(self.labels) else None
 
     @cached_property
     def _by_label(self) -> dict[object, int]:
@@ -157,15 +169,15 @@ def _distinct(column: pl.Series) -> pl.Series:
 
 
 def _look_up(values: Array, table: Codes, lowest: int) -> Codes:
-    codes = np.empty(len(values), np.int32)
-
-    def look_up(rows: slice) -> None:
+    def look_up(some: Array) -> Codes:
         # Unsigned, a value under the lowest is past the end too.
-        places = np.minimum(np.subtract(values[rows], lowest, dtype=np.int64).view(np.uint64), len(table) - 1)
-        table.take(places.view(np.int64), out=codes[rows], mode="clip")
+        places = np.minimum(np.subtract(some, lowest, dtype=np.int64).view(np.uint64), len(table) - 1)
+        return table.take(places.view(np.int64), mode="clip")
 
     if len(values) <= _AT_ONCE:
-        look_up(slice(None))
-    else:
-        in_parallel(look_up, spans(len(values), _AT_ONCE), "Matching ids")
+        return look_up(values)
+    codes = np.empty(len(values), np.int32)
+    in_parallel(
+        lambda rows: np.copyto(codes[rows], look_up(values[rows])), spans(len(values), _AT_ONCE), "Matching ids"
+    )
     return codes

@@ -22,7 +22,7 @@ USER_COLUMNS = (
 )
 """The last axis of `Sums.users`. `unlisted` counts graded users without a list."""
 ACCURACY = USER_COLUMNS[:4]
-FIRST_SLOT = 1 << 24
+FIRST_SLOT = 1 << 32
 """Whole numbers add up to the same in any order, so shards agree to the bit."""
 _USERS_AT_ONCE = 1 << 15
 

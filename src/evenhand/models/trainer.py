@@ -93,7 +93,7 @@ Example:
         if (embeddings := model.scorer.embeddings) is None:
             return model.scorer.for_histories(users.train)
         vectors = self.user_vectors(model, users.train)
-        if not users.user_counts.all():
+        if (users.train.indptr[1:] == users.train.indptr[:-1]).any():
             vectors = np.where(users.user_counts[:, None] == 0, embeddings.average_user, vectors)
         return embeddings.with_users(vectors)
 

@@ -80,7 +80,7 @@ class Policy(ABC):
     """A rule that builds lists from what `top_k` gives it, in place of plain score order."""
 
     only_reorders: ClassVar[bool] = False
-    """Whether its lists hold the top k, so that the scores alone say which items are shown."""
+    """Whether its lists hold the top k, in the order of `Scorer.unchanged`."""
 
     @abstractmethod
     def rank(self, scorer: Scorer, data: Dataset, request: Request) -> Ranked: ...

@@ -25,6 +25,7 @@ from evenhand.kernels.threads import is_forked
 from evenhand.ranking.engine import check_k
 
 _CLEAN_COLUMNS = frozenset(("user", "item", "rank", "score", "timestamp", "fallback"))
+_ID_TYPES = int, str, np.integer
 _FEW_ROWS = 5_000
 _LARGEST_SCORE = float(np.finfo(np.float32).max)
 _TABLE_SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".jsonl", ".json", ".arrow", ".xlsx", ".gz")
@@ -84,8 +85,8 @@ class Query(NamedTuple):
             data.items.require_overlap(table["item"], "the scores", "the model")
             pairs = _Pairs(table["user"], table["item"], table["score"].to_numpy())
         assert pairs.users is not None
-        users = _distinct(pairs.users)
-        query = cls._of(data, users[0] if len(users) == 1 else users, k)
+        users = _distinct(pairs.users) if len(pairs.users) > _FEW_ROWS else list(dict.fromkeys(pairs.users.to_list()))
+        query = cls._of(data, users, k)
         candidates = query._matrix(data, pairs._replace(users=None) if len(users) == 1 else pairs, "the scores")
         if not len(candidates.data):
             raise data.items.no_overlap(pl.Series("item", pairs.items), "the scores", "the model")
@@ -94,7 +95,7 @@ class Query(NamedTuple):
 
     @property
     def users(self) -> Ids:
-        return self.ids if len(self.ids) == 1 else Ids(self.ids.take(self.places))
+        return Ids(self.user_ids(np.arange(len(self.places))))
 
     def user_ids(self, rows: Array) -> pl.Series:
         if len(self.places) == 1:
@@ -120,7 +121,7 @@ class Query(NamedTuple):
             codes = np.array((code,), np.int32)
         else:
             asked, dtype = _ids(users, data.users, "user"), data.users.labels.dtype
-            codes = data.users.codes(asked)
+            codes = np.array((code,), np.int32) if type(users) is str else data.users.codes(asked)
             if (unknown := codes < 0).any():
                 if asked.dtype.is_integer() and dtype.is_integer():  # Ids come back in the model's own type.
                     asked = asked if (same := asked.cast(dtype, strict=False)).has_nulls() else same
@@ -145,7 +146,7 @@ class Query(NamedTuple):
         if isinstance(pairs.items, pl.Series):
             items = data.items.codes(pairs.items)
         else:
-            items = np.array([data.items.code(item) for item in pairs.items], np.int32)
+            items = data.items.codes_of_list(pairs.items)
         rows = np.zeros(len(items), np.int32) if pairs.users is None else self.users.codes(pairs.users)
         matrix = pair_matrix(rows, items, (len(self.codes), len(data.items)), pairs.scores)
         if what and len(matrix.data) < len(items) and len(unknown := np.flatnonzero((items < 0) & (rows >= 0))):
@@ -158,7 +159,7 @@ class Query(NamedTuple):
 
 def _is_list_of_ids(given: Any) -> bool:
     if isinstance(given, list | tuple | set):
-        return all(isinstance(value, int | str | np.integer) for value in given)
+        return all(issubclass(kind, _ID_TYPES) for kind in set(map(type, given)))
     return isinstance(given, pl.Series | np.ndarray)
 
 
@@ -170,13 +171,14 @@ def _is_clean(column: pl.Series) -> bool:
 def _distinct(ids: pl.Series) -> pl.Series:
     if len(ids) > _FEW_ROWS and not is_forked():
         return ids.unique(maintain_order=True)
-    values = list(dict.fromkeys(ids.to_list()))
-    return ids[: len(values)] if len(values) in (1, len(ids)) else pl.Series(ids.name, values, ids.dtype)
+    return ids if len(ids) < 2 else pl.Series(ids.name, list(dict.fromkeys(ids.to_list())), ids.dtype)
 
 
 def _ids(given: Any, known: Ids, side: str) -> pl.Series:
     """The distinct ids in one user's id, in a list, or in a table."""
-    if side == "user" and isinstance(given, str | int | np.integer):
+    if side == "user" and type(given) is str and given:
+        return pl.Series(side, [given], pl.String)
+    if side == "user" and isinstance(given, _ID_TYPES):
         given = [given]
     if isinstance(given, pl.DataFrame) and side in given.columns and is_forked():
         given = given[side]

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
+from evenhand.data.ids import Ids
 from evenhand.data.pairs import row_codes, some_rows, union, with_values
 from evenhand.data.user_subset import UserSubset
 from evenhand.errors import InputError
@@ -37,7 +38,7 @@ class Recommender:
         ranked = self.ranked(query)
         rows, places = (filled := ranked.items >= 0).nonzero()
         columns = [
-            self._item_ids[pl.Series(ranked.items[filled].view(np.uint32))],
+            self._item_ids.take(ranked.items[filled]),
             _ranks_of_one(len(rows)) if len(filled) == 1 else pl.Series("rank", places.astype(np.int32) + 1),
             pl.Series("score", ranked.scores[filled]),
         ]
@@ -68,11 +69,11 @@ class Recommender:
     def _by_kind_of_user(self, query: Query) -> Ranked:
         if query.unknown is None:
             return self._of_known(query)
+        if len(query.codes) == 1:
+            return self._of_unknown(query) if query.cold is None else self._of_cold(query)
         cold = np.zeros_like(query.unknown) if query.cold is None else query.cold
         kinds = (self._of_known, ~query.unknown), (self._of_unknown, query.unknown & ~cold), (self._of_cold, cold)
         parts = [(rows, serve(query.part(rows))) for serve, mask in kinds if len(rows := mask.nonzero()[0])]
-        if len(parts) == 1:
-            return parts[0][1]
         whole = Ranked.empty(np.arange(len(cold), dtype=np.int32), max(part.items.shape[1] for _, part in parts))
         for rows, part in parts:
             places = rows, slice(part.items.shape[1])
@@ -165,8 +166,8 @@ class Recommender:
         return ScoreScale(self.model.unrepaired)
 
     @cached_property
-    def _item_ids(self) -> pl.Series:
-        return self.model.data.items.labels.alias("item")
+    def _item_ids(self) -> Ids:
+        return Ids(self.model.data.items.labels.alias("item"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,7 @@ class ScoreShape:
 
 RECENT_SHAPE = ScoreShape(user_power=0.9, item_power=0.0, popularity=0.5, activity_power=0.05)
 """Where tuning starts on later data."""
-CHANCE_SHAPE = ScoreShape(item_power=0.0, popularity=0.0, tail_weight=0.6)
+CHANCE_SHAPE = ScoreShape(user_power=0.5, item_power=0.0, popularity=0.0, tail_weight=0.5)
 """For chances of a hit, which need no mending."""
 
 
@@ -202,7 +202,7 @@ class CatalogueSolver:
         floors = self._floors.sets, self._floors.aims(strength / TARGET_STRENGTH)
         demand = (self._counts + 0.5) @ members
         # The default groups are the head and the tail, which `tail_weight` evens out at a lower cost.
-        has_groups = self._context.data.item_group is not None or not shape.tail_weight
+        has_groups = self._context.data.item_group is not None or shape.tail_weight <= 0
         group_weight = _GROUP_PRICE * spread * shape.group_weight * has_groups
         knee, decay = (float(np.interp(spread, (_WEAK, _STRONG), ends)) for ends in (_KNEES, _DECAYS))
         return Objective(pool, evenness, knee * self._mean_slots, decay, members, demand, group_weight, *floors)
@@ -210,11 +210,7 @@ class CatalogueSolver:
     def _values(self, shape: ScoreShape, strength: float) -> _Values:
         share, (log_deviation, to_proportion) = min(1, strength / _FULL_SHAPE_STRENGTH), self._item_terms
         # Where the past fades, low scores mean an old history and not an unsure model.
-        of_power = (
-            1
-            if self._half_life or self.sample.base.gives_chances
-            else float(np.interp(strength, (_WEAK, _STRONG), _SHARES_OF_USER_POWER))
-        )
+        of_power = 1 if self._half_life else float(np.interp(strength, (_WEAK, _STRONG), _SHARES_OF_USER_POWER))
         rule = replace(
             self.sample.rule,
             user_power=of_power * shape.user_power,
@@ -222,8 +218,8 @@ class CatalogueSolver:
             weights={name: weight**share for name, weight in shape.user_weights.items()},
             jitter=JITTER * share**0.5,
         )
-        item_scale = np.exp(share * shape.item_power * log_deviation)
-        item_scale *= 1 + strength**0.5 * shape.tail_weight * self._tail_shares
+        for_the_tail = strength**0.5 * shape.tail_weight * self._tail_shares
+        item_scale = np.exp(share * shape.item_power * log_deviation + for_the_tail)
         return _Values(rule, item_scale, share * shape.popularity * to_proportion)
 
     @cached_property

@@ -47,7 +47,10 @@ class Balance(Repair):
     )
     activity_power: float | None = Field(None, ge=0, le=1, description="Above 0, lighter users give up less.")
     tail_weight: float | None = Field(
-        None, ge=0, le=20, description="How much more a tail item's hit counts. If open: 0.6 on chances, else 0."
+        None,
+        ge=-10,
+        le=10,
+        description="Above 0 a tail item's hit counts more. Below 0 suits scores that are log odds.",
     )
     half_life: float | None = Field(
         None, gt=0, description="Days after which an event counts half in an item's count. Chosen on later data."

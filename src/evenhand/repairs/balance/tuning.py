@@ -17,14 +17,18 @@ from evenhand.repairs.budget.search import Validation
 
 _STEPS = {
     "popularity": along((0.0, 1.0, 2.0, 3.0)),
+    "tail_weight": along((-1.5, -0.75, 0.0)),
     "item_power": along((-0.2, 0.0, 0.2, 0.5)),
-    "user_power": along((0.2, 0.5, 0.75, 0.9)),
+    "user_power": along((0.25, 0.5, 0.75, 0.9)),
 }
 _LATER_STEPS = {
     "popularity": along((0.0, 0.5, 1.0)),
     "activity_power": along((0.0, 0.05, 0.15)),
-    "user_power": along((0.75, 0.9, 1.0)),
+    "user_power": along((0.5, 0.75, 0.9, 1.0)),
 }
+_FOR_LOG_ODDS: dict[str, Any] = {"popularity": 0.0, "item_power": 0.0, "user_power": 0.9, "tail_weight": -1.5}
+"""A chance hardly changes with log odds that are low, so a tail item's score must count less. No single step from the
+default shape shows that."""
 _REO_COST = 0.15
 """The share of NDCG that one unit of REO is worth: about what a group's price pays for it."""
 _CLEAR_GAIN = 1.5
@@ -88,6 +92,8 @@ def tuned_shape(
     steps = {name: way for name, way in (_LATER_STEPS if validation.later else _STEPS).items() if name in open_settings}
     if validation.last.context.model.scorer.gives_chances:  # The terms of items mend scores, and these need none.
         steps = {name: way for name, way in steps.items() if name in ("user_power", "activity_power")}
+    elif not validation.later and _FOR_LOG_ODDS.keys() <= set(open_settings) and improves(_FOR_LOG_ODDS):
+        shape = replace(shape, **_FOR_LOG_ODDS)
     shape = replace(shape, **coordinate_search(vars(shape), steps, improves))
     by_activity = validation.later and validation.last.context.data.user_group is None  # `activity_power` does that.
     if "user_weights" not in open_settings or by_activity:

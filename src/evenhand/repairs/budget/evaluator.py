@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Codes, Doubles, Mask
+from evenhand.arrays import Array, Codes, Doubles, Floats, Mask
 from evenhand.data.pairs import keep_pairs, positions, row_codes, union
 from evenhand.data.splitting.held_out import HeldOut
 from evenhand.data.user_subset import UserSubset
@@ -16,6 +16,7 @@ from evenhand.errors import InputError
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.evaluation.sums import accuracy_of_ranks
 from evenhand.ranking.engine import Ranked, Request, rank, top_k
+from evenhand.ranking.scorers import Scorer
 from evenhand.repairs.context import RepairContext, RepairResult
 from evenhand.serving.fallback import Fallback
 
@@ -129,10 +130,20 @@ class BudgetEvaluator:
         valid, k = self.known.shard.test, self.context.k
         users = np.flatnonzero(self.known.graded).astype(np.int32)
         rivals = self._without_valid(result, users)
-        rows, scores = row_codes(valid[users]), result.scorer.pairs(row_codes(valid), valid.indices)
-        ranks = np.where(np.isfinite(scores), 1, k + 1)
-        for items, theirs in zip(rivals.items.T, rivals.scores.T, strict=True):
-            ranks += (theirs[rows] > scores) | ((theirs[rows] == scores) & (items[rows] < valid.indices))
+        rows = row_codes(valid[users])
+
+        def ranks_among(scorer: Scorer, others: Codes, their_scores: Floats) -> Array:
+            scores = scorer.pairs(row_codes(valid), valid.indices)
+            ranks = np.where(np.isfinite(scores), 1, k + 1)
+            for items, theirs in zip(others.T, their_scores.T, strict=True):
+                ranks += (theirs[rows] > scores) | ((theirs[rows] == scores) & (items[rows] < valid.indices))
+            return ranks
+
+        ranks = ranks_among(result.scorer, rivals.items, rivals.scores)
+        if result.policy is not None:  # It only reorders: a listed pair takes its place among the best k − 1 others.
+            base, others = result.scorer.unchanged, rivals.items[:, : k - 1]
+            scores = base.pairs(np.repeat(users, others.shape[1]), np.maximum(others, 0).ravel()).reshape(others.shape)
+            ranks = np.where(ranks <= k, ranks_among(base, others, np.where(others < 0, -np.inf, scores)), ranks)
         return accuracy_of_ranks(ranks.astype(np.int32), valid, k, self.metric)[users]
 
     @cached_property
@@ -174,7 +185,7 @@ class BudgetEvaluator:
         valid: csr_array = self.known.shard.test
         k, known = self.context.k, result.lists
         request = replace(self.request, k=k, users=users, seen=union(self.request.seen, valid))
-        if known is None or known.items.shape[1] <= k:
+        if known is None or known.items.shape[1] <= k or result.policy is not None:
             return top_k(result.scorer, request)
         items, scores = known.items[users], known.scores[users]
         held = positions(valid, np.repeat(users, items.shape[1]), items.ravel()).reshape(items.shape) >= 0

@@ -99,7 +99,7 @@ class Validation:
 
     def _loss_later(self, result: RepairResult, now: Doubles) -> float:
         evaluator = self.last
-        if result.policy is None:
+        if result.policy is None or result.policy.only_reorders:
             later = evaluator.accuracy_later(result)
             return self.paired([np.r_[later, now[len(later) :]]], [evaluator.base_accuracy_later]).loss.value
         # A policy has no score to rank a pair by. Taking out half of the items shows half of the effect.
