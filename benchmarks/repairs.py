@@ -1,6 +1,6 @@
 """Every repair of a whole catalogue on the yardsticks, each at the strength that a 3% budget gives on validation data.
 
-python -m benchmarks.repairs [--data ml-100k ...] [--repair balance ...] [--keep DIR]
+python -m benchmarks.repairs [--data ml-100k ...] [--repair balance ...] [--blend] [--keep DIR]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from evenhand.experiments.comparison.compare import CATALOGUE_REPAIRS
 from evenhand.experiments.comparison.result import Comparison
 
 YARDSTICKS = ("ml-100k", "ml-1m", "amazon-grocery", "gowalla")
-METRICS = ("gini", "reo", "coverage", "head_share", "upd", "ugf_ndcg")
+METRICS = ("gini", "bottom80_recall", "reo", "coverage", "head_share", "upd", "ugf_ndcg")
 
 
 def show(name: str, result: Comparison) -> None:
@@ -42,9 +42,11 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", default=YARDSTICKS)
     parser.add_argument("--repair", nargs="+", default=CATALOGUE_REPAIRS)
     parser.add_argument("--keep", type=Path, help="A folder for each comparison, so that a later run can resume.")
+    parser.add_argument("--blend", action="store_true", help="Give every repair a blend base, in place of ALS.")
     arguments = parser.parse_args()
     for name in arguments.data:
         split, model = yardstick(name)
+        model = eh.Blend().fit(split.train, split.valid) if arguments.blend else model
         out = arguments.keep and arguments.keep / name
         show(name, eh.compare(split, models=model, repairs=arguments.repair, strengths=[], seeds=1, out=out))
 

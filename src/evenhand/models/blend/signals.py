@@ -29,6 +29,8 @@ _NEIGHBOUR_MODELS = (
 )
 _LEAST_KEPT = 0.02
 """Of a pair's strength when neighbours are fitted, however old it is."""
+_FORGOTTEN = 0.01
+"""An item that counts so little beside the user's latest is passed over, which saves most of the work."""
 _TAIL_POWER = 0.7
 """Candidates for the tail are the best by their signals over this power of their count."""
 _CONTENT_NEIGHBOURS, _ITEMS_FOR_A_TERM = 30, 500
@@ -119,8 +121,13 @@ def retrieve(
     for row, user in enumerate(users):
         n_touched = 0
         for signal in range(n_signals):
+            largest = np.float32(0)
+            for entry in range(histories[0][user], histories[0][user + 1]):
+                largest = max(largest, min(histories[2][entry, plan[signal, 1]], np.float32(1)))
             for entry in range(histories[0][user], histories[0][user + 1]):
                 source, amount = plan[signal, 0] * n_items + histories[1][entry], histories[2][entry, plan[signal, 1]]
+                if amount < _FORGOTTEN * largest:
+                    continue
                 for other in range(np.uint64(weights[0][source]), np.uint64(weights[0][source + 1])):
                     touched[n_touched] = item = np.uint32(weights[1][other])
                     n_touched += state[item] == 0

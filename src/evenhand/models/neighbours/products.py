@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Codes, Floats
 from evenhand.data.pairs import row_codes, with_values
 from evenhand.kernels.decorators import kernel
-from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst
+from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.kernels.threads import in_parallel, spans
 from evenhand.limits import check_memory
 
@@ -56,9 +56,12 @@ def _best_of_rows(left: Rows, right: Rows, first: int, width: int, columns: Code
                 touched[min(n_touched, width)] = column  # Written every time, since a branch would be slower.
                 n_touched += sums[column] == 0
                 sums[column] += weight * right[2][other]
+        worst = np.float32(0)
         for column in touched[: min(n_touched, width)]:
-            key = key_of(sums[column], np.int64(column))
-            if key > heaps[row, 0] and sums[column] > 0 and column != first + row:
-                replace_worst(heaps, row, columns.shape[1], key)
+            if sums[column] >= worst and sums[column] > 0 and column != first + row:
+                key = key_of(sums[column], np.int64(column))
+                if key > heaps[row, 0]:
+                    replace_worst(heaps, row, columns.shape[1], key)
+                    worst = np.float32(score_of(heaps[row, 0]))
             sums[column] = 0
     drain(heaps, columns, values)
