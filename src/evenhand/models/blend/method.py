@@ -1,5 +1,6 @@
 """The settings of `blend`, and how it is trained on labels that it sets aside."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal, Self, cast
@@ -8,7 +9,7 @@ import numpy as np
 from pydantic import Field, ValidationError
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Floats, Mask, evenly_spaced
+from evenhand.arrays import Codes, Floats, Mask, evenly_spaced
 from evenhand.data.content import Content
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import pair_matrix, positions, row_codes
@@ -34,6 +35,7 @@ _BASE_WEIGHTS, _USUAL_BASE_WEIGHT = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0), 1.0
 _USUAL_CANDIDATES = 200
 _LABELLED_USERS, _MISSES = 20_000, 400_000
 """The most that the network learns from."""
+_ENOUGH_LABELS, _MOST_FOLDS = 50_000, 4
 _USERS_AT_ONCE = 256
 
 
@@ -80,10 +82,11 @@ class Blend(Trainer):
         half_lives = (None, *(float(f"{share * days:.3g}") for share in _HALF_LIVES if days))
         als, content = ALS(half_life=_ALS_HALF_LIFE * days or None, seed=self.seed), _content(data)
         base = None if self.base is None else OtherModel.of(load(self.base), data, valid)
-        earlier, labels = method._set_aside(data)
-        network = method._network(
-            _features(earlier, Signals.fit(earlier, half_lives, content), als.learn(earlier, None)), labels
-        )
+
+        def features_of(some: Dataset) -> Features:
+            return _features(some, Signals.fit(some, half_lives, content), als.learn(some, None))
+
+        network = method._network(data, features_of)
         state = BlendState(als.learn(data, None), content)
         scorer = BlendScorer(_features(data, Signals.fit(data, half_lives, content), state.als), network, base)
         if base is not None:
@@ -107,7 +110,7 @@ class Blend(Trainer):
             Features(signals, factors, users.train, signals.amounts(users), users.blocked), scorer.network
         )
 
-    def _set_aside(self, data: Dataset) -> tuple[Dataset, csr_array]:
+    def _set_aside(self, data: Dataset, fold: int) -> tuple[Dataset, csr_array]:
         """The data that is left, and the labels."""
         events = data.events
         if self.labels == "latest" and events.times is not None:
@@ -116,16 +119,30 @@ class Blend(Trainer):
             draws = np.random.default_rng(self.seed).random(len(events.items))
             if not data.rule.repeats:  # All the events of a pair go together.
                 draws = draws[positions(data.train, events.users, events.items)]
-            aside = draws < self.label_share
+            aside = draws // self.label_share == fold
         earlier = replace(data, events=events.only(~aside if not aside.all() else aside))
         return earlier, pair_matrix(events.users[aside], events.items[aside], data.shape)
 
-    def _network(self, features: Features, labels: csr_array) -> Network:
-        usable = np.diff(features.histories.indptr) > 0
-        if self.labels == "latest":  # Users come and go, and only those who come back are shown a list.
-            usable &= np.diff(labels.indptr) > 0
-        users = np.flatnonzero(usable)[evenly_spaced(usable.sum(), _LABELLED_USERS)].astype(np.int32)
-        share = min(1, _MISSES / max(_USUAL_CANDIDATES * len(users), 1))
+    def _network(self, data: Dataset, features_of: Callable[[Dataset], Features]) -> Network:
+        """A small log gives too few labels at once, so there other random events are set aside in turn."""
+        wanted = _ENOUGH_LABELS // (self.label_share * data.train.nnz)
+        folds = 1 if self.labels == "latest" else int(np.clip(wanted, 1, min(_MOST_FOLDS, 1 / self.label_share)))
+        examples, share = [], 0.0
+        for fold in range(folds):
+            earlier, labels = self._set_aside(data, fold)
+            usable = earlier.user_counts > 0
+            if self.labels == "latest":  # Users come and go, and only those who come back are shown a list.
+                usable &= np.diff(labels.indptr) > 0
+            users = np.flatnonzero(usable)[evenly_spaced(usable.sum(), _LABELLED_USERS)].astype(np.int32)
+            share = share or min(1, _MISSES / max(_USUAL_CANDIDATES * folds * len(users), 1))
+            examples += self._examples(features := features_of(earlier), users, labels, share)
+        if sum(hits.sum() for _, hits in examples) < FEWEST_HITS:
+            return Network.summing(features.plain_weights)
+        values, hits = map(np.concatenate, zip(*examples, strict=True))
+        return Network.fit(values, hits, share, self.seed)
+
+    def _examples(self, features: Features, users: Codes, labels: csr_array, share: float) -> list[tuple[Floats, Mask]]:
+        """The features of the candidates that are hits, and of that share of the others; and which are hits."""
 
         def examples(part: slice) -> tuple[Floats, Mask]:
             pairs, values = features.of_candidates(users[part])
@@ -133,11 +150,7 @@ class Blend(Trainer):
             kept = hits | (np.random.default_rng([self.seed, part.start]).random(len(hits)) < share)
             return values[kept], hits[kept]
 
-        parts = in_parallel(examples, spans(len(users), _USERS_AT_ONCE), "Labelling candidates")
-        if sum(hits.sum() for _, hits in parts) < FEWEST_HITS:
-            return Network.summing(features.plain_weights)
-        values, hits = map(np.concatenate, zip(*parts, strict=True))
-        return Network.fit(values, hits, share, self.seed)
+        return in_parallel(examples, spans(len(users), _USERS_AT_ONCE), "Labelling candidates")
 
 
 def _features(users: Dataset, signals: Signals, als: Model) -> Features:

@@ -11,7 +11,7 @@ from evenhand.kernels.decorators import summing_kernel
 from evenhand.kernels.threads import one_blas_thread
 
 FEWEST_HITS = 100
-_UNITS, _PENALTY, _RATE = 32, 0.03, 0.01
+_UNITS, _PENALTY, _RATE = 32, 0.15, 0.01
 _ROUNDS, _STEPS, _BATCH = 30, 50, 512
 _AVERAGED = 12
 """The weights are their mean over so many last rounds, which takes out the noise of single batches."""
