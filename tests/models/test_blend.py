@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from contract.cases import ORDINARY, assert_sound, fitted, repaired
 
 import evenhand as eh
 from evenhand.data.pairs import positions, row_codes
 from evenhand.data.splitting.held_out import HeldOut
+from evenhand.registry import REPAIRS
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
 from evenhand.repairs.budget.search import strongest_within
 from evenhand.repairs.context import RepairContext
@@ -110,6 +112,16 @@ def test_a_base_that_was_trained_on_the_validation_pairs_is_refused(split, tmp_p
     eh.Popular().fit(split.log).save(tmp_path / "model")
     with pytest.raises(eh.InputError, match=r"trained on [\d,]+ of the validation pairs"):
         eh.Blend(base=tmp_path / "model").fit(split.train, split.valid)
+
+
+def test_an_update_that_allows_repeats_trains_the_network_again(blend, split):
+    updated = eh.update(blend, interactions=split.valid, repeats=True)
+    assert len(updated.scorer.network.hidden) > len(blend.scorer.network.hidden)
+
+
+@pytest.mark.parametrize("name", REPAIRS)
+def test_every_repair_takes_it_as_a_base(name):
+    assert_sound(repaired(name, fitted("blend")), 5, seen=ORDINARY.train)
 
 
 def test_it_learns_what_people_buy_again():

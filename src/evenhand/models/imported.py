@@ -29,9 +29,9 @@ _log = logging.getLogger("evenhand")
 
 
 class Imported(Trainer):
-    name: ClassVar[str] = "import"
-    purpose: ClassVar[str] = "Factors or scores from another system."
-    source: ClassVar[str] = "The caller"
+    name = "import"
+    purpose = "Factors or scores from another system."
+    source = "The caller"
 
     _example: ClassVar[str] = ""
 

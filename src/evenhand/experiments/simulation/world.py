@@ -1,7 +1,7 @@
 """The world of a simulation: what users want, which of it is known at the start, and when each item arrives."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -27,7 +27,7 @@ _CHOICES_PER_INTERACTION = 5
 class Conditions(Method):
     """Everything about a simulation but its data and its policies."""
 
-    name: ClassVar[str] = "simulate"
+    name = "simulate"
 
     rounds: int = Field(20, ge=1, le=1000, description="Rounds of arrivals, lists, clicks and training.")
     seeds: int = Field(3, ge=1, le=1000, description="Repeats, each in a world of its own, from `seed` up.")

@@ -1,32 +1,28 @@
 """What is selling now: each item's events, counted less as they age."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
-import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Floats
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import column_counts
 from evenhand.data.trend import best_half_life, own_half_life, recent_counts
-from evenhand.data.update import DatasetUpdate
-from evenhand.models.trainer import Fold, Trainer
-from evenhand.ranking.scorers import FactorScorer
+from evenhand.models.baselines.simple import SameForEveryone
+from evenhand.models.trainer import Fold
 from evenhand.serving.model import Model
 
 
-class Trending(Trainer):
+class Trending(SameForEveryone):
     """An item's score is its number of users (with repeats, of events), each halved for every `half_life` days since.
 
     Left open, the half-life is the one that best foretells the validation data, or else the latest training events.
     Without times this is `popular`.
     """
 
-    name: ClassVar[str] = "trending"
-    purpose: ClassVar[str] = "Ranks by recent count, the same for everyone: what is selling now."
-    source: ClassVar[str] = "A common baseline"
+    name = "trending"
+    purpose = "Ranks by recent count, the same for everyone: what is selling now."
+    source = "A common baseline"
 
     half_life: float | None = Field(None, gt=0, description="Days after which an event counts half.")
 
@@ -39,14 +35,5 @@ class Trending(Trainer):
         half_life = self.half_life or best_half_life([(data, column_counts(valid)) for data, valid in folds])
         return [self._counted(data, half_life) for data, _ in folds]
 
-    def user_vectors(self, model: Model, history: csr_array) -> Floats:
-        return np.ones((history.shape[0], 1), np.float32)
-
-    def extend(self, model: Model, update: DatasetUpdate) -> Model:
-        return self.learn(update.after, None)
-
     def _counted(self, data: Dataset, half_life: float | None) -> Model:
-        counts = recent_counts(data, half_life).astype(np.float32)[:, None]
-        return self.with_settings(half_life=half_life).model(
-            data, FactorScorer(np.ones((len(data.users), 1), np.float32), counts)
-        )
+        return self.with_settings(half_life=half_life).of_counts(data, recent_counts(data, half_life))

@@ -70,7 +70,7 @@ class Features:
                 relative.clip(-4, 4),
                 np.log(np.maximum(relative, 0) + np.float32(0.03)),
                 np.log(best + np.float32(1e-4))[rows],
-                self._log_counts[found.items],
+                signals.log_counts[found.items],
                 self._log_activity[users[rows]],
             ]
         )
@@ -79,11 +79,7 @@ class Features:
 
     @cached_property
     def _trend(self) -> FactorScorer:
-        return FactorScorer(np.ones((self.histories.shape[0], 1), np.float32), self.signals.counts[:, :3][:, -1:])
-
-    @cached_property
-    def _log_counts(self) -> Floats:
-        return np.asarray(np.log(self.signals.counts + 0.5), np.float32)
+        return self.signals.trend.with_users(np.ones((self.histories.shape[0], 1), np.float32))
 
     @cached_property
     def _log_activity(self) -> Floats:

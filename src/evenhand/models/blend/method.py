@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar, Literal, Self, cast
+from typing import Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -50,12 +50,10 @@ class Blend(Trainer):
     """It sets aside some training events as labels, fits its scorers on the rest, and learns from their values which
     candidates were hits. Then it fits the scorers on all events. No validation pair is a label."""
 
-    name: ClassVar[str] = "blend"
-    purpose: ClassVar[str] = (
-        "Factors, neighbours, trend, repeats and content, joined into a chance of a hit. The default."
-    )
-    source: ClassVar[str] = "evenhand"
-    exportable: ClassVar[bool] = False
+    name = "blend"
+    purpose = "Factors, neighbours, trend, repeats and content, joined into a chance of a hit. The default."
+    source = "evenhand"
+    exportable = False
 
     labels: Literal["latest", "random"] | None = Field(
         None, description="Which events to set aside. If open: the latest, unless the split is random or has no times."
@@ -96,6 +94,8 @@ class Blend(Trainer):
 
     def extend(self, model: Model, update: DatasetUpdate) -> Model:
         """The neighbours are fitted again and the factors updated. The network stays as it is."""
+        if update.after.rule.repeats != model.data.rule.repeats:  # Its inputs are then others.
+            return self.learn(update.after, None)
         scorer, state = cast(BlendScorer, model.scorer), model.state(BlendState)
         als, content, data = state.als.trainer.build().extend(state.als, update), state.content, update.after
         features = _features(data, Signals.fit(data, scorer.features.signals.half_lives, content), als)

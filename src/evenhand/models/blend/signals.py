@@ -19,6 +19,7 @@ from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst
 from evenhand.models.neighbours.graph import RP3beta, TurboCF
 from evenhand.models.neighbours.products import Rows, nearest, rows_of
 from evenhand.models.neighbours.slim import SLIM
+from evenhand.ranking.scorers import FactorScorer
 
 TOP = 10
 """A user's values are compared with the mean of their best so many."""
@@ -82,6 +83,15 @@ class Signals:
     @cached_property
     def rows(self) -> Rows:
         return rows_of(self.weights)
+
+    @cached_property
+    def trend(self) -> FactorScorer:
+        """Without users. It counts by the second shortest half-life."""
+        return FactorScorer(np.empty((0, 1), np.float32), self.counts[:, :3][:, -1:])
+
+    @cached_property
+    def log_counts(self) -> Floats:
+        return np.asarray(np.log(self.counts + 0.5), np.float32)
 
     @cached_property
     def tail_boost(self) -> Floats:

@@ -1,7 +1,7 @@
 """Score an item by how alike its content is to that of the user's items."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -33,10 +33,10 @@ class ContentKNN(Trainer):
     Short or dense content gives a factor model. A large vocabulary stays sparse, unless `as_vectors` is set.
     """
 
-    name: ClassVar[str] = "content-knn"
-    purpose: ClassVar[str] = "New items by the likeness of their content to a user's history; no training."
-    source: ClassVar[str] = "Sedhain et al., RecSys 2014"
-    export_needs: ClassVar[str] = f"as_vectors=true, or content of at most {_FEW_FACTORS} terms and no neighbours"
+    name = "content-knn"
+    purpose = "New items by the likeness of their content to a user's history; no training."
+    source = "Sedhain et al., RecSys 2014"
+    export_needs = f"as_vectors=true, or content of at most {_FEW_FACTORS} terms and no neighbours"
 
     kinds: Kinds = None
     neighbours: int | None = Field(None, ge=1, le=10_000, description="Count only an item's nearest training items.")

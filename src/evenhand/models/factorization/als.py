@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -41,11 +41,9 @@ class ALS(Trainer):
     Settings left open start from the data's size and density, and are then searched on validation data.
     """
 
-    name: ClassVar[str] = "als"
-    purpose: ClassVar[str] = (
-        "Matrix factorisation by alternating least squares: fast, and one dot product for a vector index."
-    )
-    source: ClassVar[str] = "Hu, Koren and Volinsky, ICDM 2008"
+    name = "als"
+    purpose = "Matrix factorisation by alternating least squares: fast, and one dot product for a vector index."
+    source = "Hu, Koren and Volinsky, ICDM 2008"
 
     factors: int | None = Field(None, ge=1, le=2048, description="Dimensions.")
     regularization: float | None = Field(None, gt=0, description="Weight of the vectors' squared lengths.")

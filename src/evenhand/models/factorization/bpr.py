@@ -4,7 +4,7 @@ The `implicit` library's version draws negatives by popularity, not uniformly as
 one seed gives different models. This one is the published method, and repeats exactly.
 """
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -22,9 +22,9 @@ _CHECK_EVERY = 10
 
 
 class BPR(Trainer):
-    name: ClassVar[str] = "bpr"
-    purpose: ClassVar[str] = "Matrix factorisation that learns to rank a user's items above random others."
-    source: ClassVar[str] = "Rendle, Freudenthaler, Gantner and Schmidt-Thieme, UAI 2009"
+    name = "bpr"
+    purpose = "Matrix factorisation that learns to rank a user's items above random others."
+    source = "Rendle, Freudenthaler, Gantner and Schmidt-Thieme, UAI 2009"
 
     factors: int = Field(64, ge=1, le=2048, description="Dimensions.")
     learning_rate: float = Field(0.05, gt=0, le=10, description="Step size.")

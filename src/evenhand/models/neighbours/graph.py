@@ -14,9 +14,9 @@ from evenhand.models.neighbours.scorer import NeighbourTrainer
 class RP3beta(NeighbourTrainer):
     """An item's weight for another is the chance of a random walk between them, over the other's popularity ^ beta."""
 
-    name: ClassVar[str] = "rp3beta"
-    purpose: ClassVar[str] = "Random walks on the graph of interactions, with popular items marked down."
-    source: ClassVar[str] = "Paudel, Christoffel, Newell and Bernstein, ACM TiiS 2016"
+    name = "rp3beta"
+    purpose = "Random walks on the graph of interactions, with popular items marked down."
+    source = "Paudel, Christoffel, Newell and Bernstein, ACM TiiS 2016"
     open_settings: ClassVar[dict[str, tuple[float, Steps]]] = {
         "beta": (0.3, along((0, 0.15, 0.3, 0.45, 0.6, 0.75))),
         "alpha": (0.8, along((0.4, 0.6, 0.8, 1))),
@@ -36,9 +36,9 @@ class RP3beta(NeighbourTrainer):
 class TurboCF(NeighbourTrainer):
     """The paper's linear filter. It keeps every weight; here an item keeps those from its nearest `neighbours`."""
 
-    name: ClassVar[str] = "turbo-cf"
-    purpose: ClassVar[str] = "A graph filter on normalised co-occurrences, with no training."
-    source: ClassVar[str] = "Park, Shin and Shin, SIGIR 2024"
+    name = "turbo-cf"
+    purpose = "A graph filter on normalised co-occurrences, with no training."
+    source = "Park, Shin and Shin, SIGIR 2024"
     open_settings: ClassVar[dict[str, tuple[float, Steps]]] = {
         "alpha": (0.6, along((0.4, 0.5, 0.6, 0.7))),
         "power": (0.7, along((0.5, 0.7, 1, 1.4))),

@@ -49,7 +49,7 @@ class NeighbourScorer(Scorer):
 
 
 class NeighbourTrainer(Trainer):
-    exportable: ClassVar[bool] = False
+    exportable = False
     open_settings: ClassVar[dict[str, tuple[float, Steps]]]
     """Of each setting that may be left open: its usual value, and the steps from there on validation data."""
 

@@ -22,9 +22,9 @@ class SLIM(NeighbourTrainer):
     Only its nearest `neighbours` by cosine may have one. With `user_power=0` every user counts alike, as in the paper.
     """
 
-    name: ClassVar[str] = "slim"
-    purpose: ClassVar[str] = "A sparse linear regression of each item on its neighbours."
-    source: ClassVar[str] = "Ning and Karypis, ICDM 2011"
+    name = "slim"
+    purpose = "A sparse linear regression of each item on its neighbours."
+    source = "Ning and Karypis, ICDM 2011"
     open_settings: ClassVar[dict[str, tuple[float, Steps]]] = {
         "l2": (50, by_factor(3, 3)),
         "user_power": (0.5, along((0, 0.5, 1))),

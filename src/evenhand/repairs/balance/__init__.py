@@ -1,6 +1,5 @@
 """Our own repair: one scale and one price for each item, from the dual of "most accuracy, subject to fairness"."""
 
 from evenhand.repairs.balance.method import Balance
-from evenhand.repairs.balance.stage import sample_size
 
-__all__ = ["Balance", "sample_size"]
+__all__ = ["Balance"]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field
@@ -25,9 +25,9 @@ from evenhand.serving.pipeline import FittedRepair, Trial
 class Balance(Repair):
     """Targets alone are met at the least cost. With a budget too, what is left of it goes to spreading exposure."""
 
-    name: ClassVar[str] = "balance"
-    purpose: ClassVar[str] = "One scale and price for each item: for the long tail, sellers and new items. The default."
-    source: ClassVar[str] = "evenhand"
+    name = "balance"
+    purpose = "One scale and price for each item: for the long tail, sellers and new items. The default."
+    source = "evenhand"
 
     max_head_share: float | None = Field(None, ge=0, le=1, description="Target: the head's largest share of slots.")
     min_new_share: float | None = Field(None, gt=0, le=1, description="Target: new items' least share of slots.")

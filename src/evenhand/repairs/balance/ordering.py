@@ -1,7 +1,6 @@
 """Prices decide which items are in a list. Where scores are chances of a hit, those decide their order."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from evenhand.ranking.scorers import Scorer
 class ByChance(Policy):
     """It reorders the first `k` places. Each place keeps its score, so that those still fall."""
 
-    only_reorders: ClassVar[bool] = True
+    only_reorders = True
 
     k: int
 

@@ -146,7 +146,7 @@ def strongest_within(
             beyond = strength
         if within == 1 or (halvings >= _HALVINGS and (within or strength <= _WEAKEST)):
             break
-    if within == 0:
+    if within == 0 and curve[-1].bound > max_loss:
         logging.getLogger("evenhand").warning(
             f"No strength is safely within a loss of {max_loss:.1%}, so the lists stay as they were. The weakest "
             f"tried lost {curve[-1].loss:.1%} ± {SAFETY * curve[-1].error:.1%} on validation data, and needs "

@@ -20,7 +20,7 @@ PUBLISHED = 0.5
 
 
 class LearnableRepair(Repair):
-    source: ClassVar[str] = "Zhu, Kim, Nguyen, Fenton and Caverlee, SIGIR 2021"
+    source = "Zhu, Kim, Nguyen, Fenton and Caverlee, SIGIR 2021"
     default_strength: ClassVar[float | None] = PUBLISHED
 
     hidden: int = Field(100, ge=1, le=2048, description="Width of the autoencoder.")

@@ -1,7 +1,5 @@
 """Teach the autoencoder to give every item's own users one distribution of scores, which a generator learns."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 
@@ -26,8 +24,8 @@ class Gen(LearnableRepair):
     those that fall short of the generated scores by more than items do on average.
     """
 
-    name: ClassVar[str] = "gen"
-    purpose: ClassVar[str] = "Fairness among new items: an autoencoder learns to match one generated distribution."
+    name = "gen"
+    purpose = "Fairness among new items: an autoencoder learns to match one generated distribution."
 
     alpha: float = Field(200, gt=0, le=1e6, description="Weight of the under-estimated items' MMD².")
     epochs: int = Field(60, ge=1, le=100_000, description="Steps of the autoencoder, each on all the warm items.")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar
 
 import numpy as np
 from scipy.special import ndtri
@@ -24,10 +23,10 @@ _QUANTILE_BITS = 16
 class Noise(Repair):
     """At strength 1 the noise has twice the standard deviation of the user's own scores."""
 
-    name: ClassVar[str] = "noise"
-    purpose: ClassVar[str] = "Adds random noise to the scores; a baseline for fairness among new items."
-    source: ClassVar[str] = "Zhu, Kim, Nguyen, Fenton and Caverlee, SIGIR 2021"
-    exportable: ClassVar[bool] = False
+    name = "noise"
+    purpose = "Adds random noise to the scores; a baseline for fairness among new items."
+    source = "Zhu, Kim, Nguyen, Fenton and Caverlee, SIGIR 2021"
+    exportable = False
 
     def prepare(self, context: RepairContext) -> PreparedRepair:
         base = context.model.scorer

@@ -1,7 +1,5 @@
 """Teach the autoencoder to lift the items whose own users the model under-rates."""
 
-from typing import ClassVar
-
 import numpy as np
 from pydantic import Field
 
@@ -19,8 +17,8 @@ class Scale(LearnableRepair):
     The target multiplies those users' scores by (largest m / m) ** exponent, and leaves the others as they are.
     """
 
-    name: ClassVar[str] = "scale"
-    purpose: ClassVar[str] = "Fairness among new items: an autoencoder learns to scale up under-rated items."
+    name = "scale"
+    purpose = "Fairness among new items: an autoencoder learns to scale up under-rated items."
 
     exponent: float = Field(4, gt=0, le=32, description="How steeply an under-rated item's target is scaled up.")
 

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -26,10 +25,10 @@ _BANDS = 3
 class Calibrated(Repair):
     """The strength takes the paper's λ from 0 to 1, fastest at first, since the useful ones lie near 1."""
 
-    name: ClassVar[str] = "calibrated"
-    purpose: ClassVar[str] = "Matches each list's mix of popular and niche items to the user's own."
-    source: ClassVar[str] = "Abdollahpouri, Mansoury, Burke, Mobasher and Malthouse, UMAP 2021"
-    exportable: ClassVar[bool] = False
+    name = "calibrated"
+    purpose = "Matches each list's mix of popular and niche items to the user's own."
+    source = "Abdollahpouri, Mansoury, Burke, Mobasher and Malthouse, UMAP 2021"
+    exportable = False
 
     def prepare(self, context: RepairContext) -> PreparedRepair:
         bands = popularity_bands(context.data.item_counts)

@@ -1,7 +1,7 @@
 """CPFair: the highest total score, less a price on the better-served users' lead and on the over-shown items' lead."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -33,9 +33,9 @@ class CPFair(Repair):
     over-shown item groups lose about three quarters of the slots that they have beyond their share of the items.
     """
 
-    name: ClassVar[str] = "cpfair"
-    purpose: ClassVar[str] = "Shifts exposure to under-shown item groups; better-served users bear more of the cost."
-    source: ClassVar[str] = "Naghiaei, Rahmani and Deldjoo, SIGIR 2022"
+    name = "cpfair"
+    purpose = "Shifts exposure to under-shown item groups; better-served users bear more of the cost."
+    source = "Naghiaei, Rahmani and Deldjoo, SIGIR 2022"
 
     consumer_weight: float = Field(0.5, ge=0, lt=1, description="λ1 at strength 1. With 0 only the items' side acts.")
     advantaged: tuple[str, ...] | None = Field(

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -27,10 +27,10 @@ _SVD_RANK = 32
 class DPP(Repair):
     """The strength takes the paper's θ from 1 (scores alone) to 0 (diversity alone)."""
 
-    name: ClassVar[str] = "dpp"
-    purpose: ClassVar[str] = "Makes each list diverse with a determinantal point process (FaX in the FAiR paper)."
-    source: ClassVar[str] = "Chen, Zhang and Zhou, NeurIPS 2018"
-    exportable: ClassVar[bool] = False
+    name = "dpp"
+    purpose = "Makes each list diverse with a determinantal point process (FaX in the FAiR paper)."
+    source = "Chen, Zhang and Zhou, NeurIPS 2018"
+    exportable = False
 
     depth: Depth = None
     similarity: Literal["interactions", "model"] | None = Field(

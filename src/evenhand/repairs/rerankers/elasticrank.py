@@ -1,7 +1,7 @@
 """ElasticRank: users arrive one by one, and a provider's bonus is its elastic distance from an anchor."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -27,11 +27,11 @@ _LEAST_UTILITY = 0.05
 class ElasticRank(Repair):
     """The strength raises the paper's λ, in a unit that does not depend on t, the scores or the number of providers."""
 
-    name: ClassVar[str] = "elasticrank"
-    purpose: ClassVar[str] = "Evens out the providers' summed scores online, with a bonus for those behind."
-    source: ClassVar[str] = "Xu, Zhao, Wang, Pang, Xu, Chua and de Rijke, SIGIR 2025"
-    exportable: ClassVar[bool] = False
-    serves_one_user: ClassVar[bool] = False
+    name = "elasticrank"
+    purpose = "Evens out the providers' summed scores online, with a bonus for those behind."
+    source = "Xu, Zhao, Wang, Pang, Xu, Chua and de Rijke, SIGIR 2025"
+    exportable = False
+    serves_one_user = False
 
     providers: Providers = None
     elasticity: float = Field(1.05, ge=0, le=5, description="The curve's exponent (t). It cannot be 1.")

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -27,11 +26,11 @@ _FEWEST_REFRESHED = 64
 class FairRec(Repair):
     """The strength is the paper's α: the share of all slots that is guaranteed to the items, in equal parts."""
 
-    name: ClassVar[str] = "fairrec"
-    purpose: ClassVar[str] = "Guarantees every item a floor of exposure; users pick in turns."
-    source: ClassVar[str] = "Patro, Biswas, Ganguly, Gummadi and Chakraborty, WWW 2020"
-    exportable: ClassVar[bool] = False
-    serves_one_user: ClassVar[bool] = False
+    name = "fairrec"
+    purpose = "Guarantees every item a floor of exposure; users pick in turns."
+    source = "Patro, Biswas, Ganguly, Gummadi and Chakraborty, WWW 2020"
+    exportable = False
+    serves_one_user = False
 
     whole_copies: bool = Field(
         False, description="Round each item's copies down, as the paper does. The effect then rises in steps."

@@ -40,6 +40,6 @@ def provider_labels(context: RepairContext, providers: Providers) -> Codes:
 
 
 def active_from(data: Dataset) -> int | None:
-    """The history that makes a unknown user active; None where the user groups come from a column."""
+    """The history that makes an unknown user active; None where the user groups come from a column."""
     groups = data.user_groups
     return None if groups.column else int(data.user_counts[groups.labels == 0].min())

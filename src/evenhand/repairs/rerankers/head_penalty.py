@@ -1,16 +1,16 @@
 """The simplest repair, as a yardstick for the others: take one amount off the score of every popular item."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from evenhand.arrays import Mask, evenly_spaced
+from evenhand.arrays import Mask
 from evenhand.data.groups import HEAD_SHARE, most_popular
 from evenhand.ranking.engine import top_k
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
+from evenhand.repairs.rerankers.score_scales import sampled_users
 from evenhand.serving.stages import Adjustment
 
 _SAMPLE = 2000
@@ -19,9 +19,9 @@ _SAMPLE = 2000
 class HeadPenalty(Repair):
     """At strength 1 the penalty is enough for nine in ten of the head's slots to go to the tail."""
 
-    name: ClassVar[str] = "head-penalty"
-    purpose: ClassVar[str] = "Takes one amount off the score of every head item."
-    source: ClassVar[str] = "A common baseline"
+    name = "head-penalty"
+    purpose = "Takes one amount off the score of every head item."
+    source = "A common baseline"
 
     head_share: float = Field(HEAD_SHARE, gt=0, lt=1, description="The share of items, by popularity, that pay.")
 
@@ -34,8 +34,7 @@ class HeadPenalty(Repair):
 
 def displacing_penalty(context: RepairContext, head: Mask, share: float) -> float:
     """The amount off every head item's score at which this share of their slots goes to other items."""
-    data, pool = context.data, context.request.items
-    users = context.request.users[evenly_spaced(len(data.users), _SAMPLE)].copy()
+    users, pool = sampled_users(context, _SAMPLE), context.request.items
     best_head, best_tail = (
         top_k(context.model.scorer, replace(context.request, users=users, pool=pool[part])).scores
         for part in (head[pool], ~head[pool])

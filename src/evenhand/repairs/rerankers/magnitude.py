@@ -1,7 +1,5 @@
 """Magnitude: pull the length of every item's vector towards the mean, and keep its direction."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from evenhand.arrays import Doubles
@@ -17,9 +15,9 @@ _ITEMS_AT_ONCE = 4096
 class Magnitude(Repair):
     """A length becomes (length + α × mean warm length) / (1 + α). The strength is α / (1 + α)."""
 
-    name: ClassVar[str] = "magnitude"
-    purpose: ClassVar[str] = "Evens out the lengths of the item vectors, which carry much of their popularity."
-    source: ClassVar[str] = "Meehan and Pauwels, RecSys 2025"
+    name = "magnitude"
+    purpose = "Evens out the lengths of the item vectors, which carry much of their popularity."
+    source = "Meehan and Pauwels, RecSys 2025"
 
     def prepare(self, context: RepairContext) -> PreparedRepair:
         lengths, origin = _lengths(context)

@@ -1,7 +1,7 @@
 """P-MMF: users arrive one by one, and each provider's price moves so as to raise the worst-off provider's exposure."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -25,11 +25,11 @@ _LIMIT_AT_HALF = 0.25
 class PMMF(Repair):
     """Strength 1 is the published method. Below it, no price or spent budget moves a score by more than a limit."""
 
-    name: ClassVar[str] = "p-mmf"
-    purpose: ClassVar[str] = "Raises the worst-off provider's exposure online, with prices and budgets."
-    source: ClassVar[str] = "Xu, Chen, Xu, Shen, Zhang, Wang and Dong, WWW 2023"
-    exportable: ClassVar[bool] = False
-    serves_one_user: ClassVar[bool] = False
+    name = "p-mmf"
+    purpose = "Raises the worst-off provider's exposure online, with prices and budgets."
+    source = "Xu, Chen, Xu, Shen, Zhang, Wang and Dong, WWW 2023"
+    exportable = False
+    serves_one_user = False
 
     providers: Providers = None
     target: Literal["interactions", "catalogue"] = Field(

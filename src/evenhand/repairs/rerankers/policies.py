@@ -82,7 +82,7 @@ def blank_lists(request: Request) -> Ranked:
     """As wide as `top_k` makes them."""
     shape = len(request.users), max(1, min(request.k, len(request.items)))
     check_memory(8 * shape[0] * shape[1], f"ranking {shape[1]:,} items for {shape[0]:,} users")
-    return Ranked(request.users, np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32))
+    return Ranked.empty(request.users, shape[1])
 
 
 def _as_pairs(request: Request, items: Codes) -> csr_array:

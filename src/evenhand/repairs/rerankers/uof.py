@@ -5,7 +5,7 @@ The published programme reads the test labels. Here a label is a probability of 
 
 import logging
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -36,10 +36,10 @@ _LOG_RANGE, _BISECTIONS = 16.0, 20
 class UOF(Repair):
     """The strength is the share of the gap in expected F1 that is closed, of what the shortlists allow."""
 
-    name: ClassVar[str] = "uof"
-    purpose: ClassVar[str] = "Narrows the accuracy gap between user groups, at the better-served groups' expense."
-    source: ClassVar[str] = "Li, Chen, Fu, Ge and Zhang, WWW 2021"
-    exportable: ClassVar[bool] = False
+    name = "uof"
+    purpose = "Narrows the accuracy gap between user groups, at the better-served groups' expense."
+    source = "Li, Chen, Fu, Ge and Zhang, WWW 2021"
+    exportable = False
 
     depth: Depth = None
     hit_odds: tuple[float, float, float] | None = Field(

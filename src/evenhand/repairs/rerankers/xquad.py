@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -23,10 +23,10 @@ from evenhand.repairs.rerankers.score_scales import Depth, odds, sampled_users, 
 class XQuAD(Repair):
     """The strength takes the paper's λ from 0 to 1, sooner where there are many groups and each bonus is small."""
 
-    name: ClassVar[str] = "xquad"
-    purpose: ClassVar[str] = "Adds items of the groups that a user's history has and their list lacks."
-    source: ClassVar[str] = "Abdollahpouri, Burke and Mobasher, FLAIRS 2019"
-    exportable: ClassVar[bool] = False
+    name = "xquad"
+    purpose = "Adds items of the groups that a user's history has and their list lacks."
+    source = "Abdollahpouri, Burke and Mobasher, FLAIRS 2019"
+    exportable = False
 
     depth: Depth = None
     variant: Literal["smooth", "binary"] = Field(

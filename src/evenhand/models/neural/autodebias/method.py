@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,20 +13,17 @@ from evenhand.io.readers.tables import read_ratings
 from evenhand.models.neural.autodebias.settings import AutoDebiasSettings
 from evenhand.models.neural.training import NegativeSampler
 from evenhand.models.neural.training.flat_sample import flat_evaluator, flat_sample
-from evenhand.models.neural.training.trainer import Network, Validator
-
-if TYPE_CHECKING:
-    import torch
+from evenhand.models.neural.training.trainer import Device, Network, Validator
 
 
 class AutoDebias(AutoDebiasSettings):
     """The paper's mode for implicit feedback. Every step is on all the pairs."""
 
-    name: ClassVar[str] = "autodebias"
-    purpose: ClassVar[str] = "Matrix factorisation whose pair weights are meta-learned from randomly shown items."
-    source: ClassVar[str] = "Chen, Dong, Qiu, He, Xin, Chen, Lin and Yang, SIGIR 2021"
+    name = "autodebias"
+    purpose = "Matrix factorisation whose pair weights are meta-learned from randomly shown items."
+    source = "Chen, Dong, Qiu, He, Xin, Chen, Lin and Yang, SIGIR 2021"
 
-    def network(self, data: Dataset, device: "torch.device") -> Network:
+    def network(self, data: Dataset, device: Device) -> Network:
         from evenhand.models.neural.autodebias.network import AutoDebiasNetwork
 
         if self.uniform is None:

@@ -1,7 +1,6 @@
 """Compositional fairness constraints: filters that hide chosen attributes of the users from their vectors."""
 
 import logging
-from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -10,20 +9,17 @@ from evenhand.data.dataset import Dataset
 from evenhand.data.groups import Groups
 from evenhand.errors import InputError
 from evenhand.models.neural.cfc.settings import CFCSettings
-from evenhand.models.neural.training.trainer import Network
-
-if TYPE_CHECKING:
-    import torch
+from evenhand.models.neural.training.trainer import Device, Network
 
 
 class CFC(CFCSettings):
     """The model keeps only the filtered vectors."""
 
-    name: ClassVar[str] = "cfc"
-    purpose: ClassVar[str] = "Adversarial filters that hide the users' group, or other attributes, from their vectors."
-    source: ClassVar[str] = "Bose and Hamilton, ICML 2019"
+    name = "cfc"
+    purpose = "Adversarial filters that hide the users' group, or other attributes, from their vectors."
+    source = "Bose and Hamilton, ICML 2019"
 
-    def network(self, data: Dataset, device: "torch.device") -> Network:
+    def network(self, data: Dataset, device: Device) -> Network:
         from evenhand.models.neural.cfc.network import CfcNetwork
 
         if unknown := [name for name in self.reveal if name not in self.attributes]:

@@ -1,6 +1,6 @@
 """Predict a new item's collaborative factors from its content."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from evenhand.coordinate_search import by_factor, coordinate_search
 from evenhand.models.neural.cold_start.ridge import ridge
@@ -15,9 +15,9 @@ _FIRST_PENALTY = 0.5
 class DeepMusic(DeepMusicSettings):
     """A network regresses the warm items' factors on their content. Users and warm items keep their own factors."""
 
-    name: ClassVar[str] = "deepmusic"
-    purpose: ClassVar[str] = "New items by predicting their factors from content; with hidden=0, without PyTorch."
-    source: ClassVar[str] = "van den Oord, Dieleman and Schrauwen, NeurIPS 2013"
+    name = "deepmusic"
+    purpose = "New items by predicting their factors from content; with hidden=0, without PyTorch."
+    source = "van den Oord, Dieleman and Schrauwen, NeurIPS 2013"
 
     def mapped(self, examples: TrainingSet) -> Learned:
         if not self.hidden:

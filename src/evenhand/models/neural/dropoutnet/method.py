@@ -1,7 +1,5 @@
 """Reproduce collaborative scores from factors and content, with the factors often withheld."""
 
-from typing import ClassVar
-
 from evenhand.models.neural.cold_start.trainer import Learned, TrainingSet
 from evenhand.models.neural.dropoutnet.settings import DropoutNetSettings
 from evenhand.models.neural.training import torch_session
@@ -13,9 +11,9 @@ class DropoutNet(DropoutNetSettings):
     An item's tower reads its factors beside its content. In training the factors are often zeroed, as a new item's are.
     """
 
-    name: ClassVar[str] = "dropoutnet"
-    purpose: ClassVar[str] = "New items by a network that learns to do without their collaborative factors."
-    source: ClassVar[str] = "Volkovs, Yu and Poutanen, NeurIPS 2017"
+    name = "dropoutnet"
+    purpose = "New items by a network that learns to do without their collaborative factors."
+    source = "Volkovs, Yu and Poutanen, NeurIPS 2017"
 
     def mapped(self, examples: TrainingSet) -> Learned:
         with torch_session(self) as device:

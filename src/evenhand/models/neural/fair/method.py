@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import ClassVar, Self
+from typing import Self
 
 from scipy.sparse import csr_array
 
@@ -27,10 +27,10 @@ _log = logging.getLogger("evenhand")
 class FAiR(FAiRSettings, Trainer):
     """The λs rise from epoch to epoch, trading accuracy for fairness, and validation data chooses where to stop."""
 
-    name: ClassVar[str] = "fair"
-    purpose: ClassVar[str] = "Adversarial filters that take popularity bias out of both users' and items' embeddings."
-    source: ClassVar[str] = "Liu, Fang and Wu, ACM TOIS 2023"
-    export_needs: ClassVar[str] = "predictor=dot"
+    name = "fair"
+    purpose = "Adversarial filters that take popularity bias out of both users' and items' embeddings."
+    source = "Liu, Fang and Wu, ACM TOIS 2023"
+    export_needs = "predictor=dot"
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
         if self.user_to_user:

@@ -1,7 +1,5 @@
 """Turn content into stand-in factors by a mixture of experts, and train on both at random."""
 
-from typing import ClassVar
-
 from evenhand.models.neural.cold_start.trainer import Learned, TrainingSet
 from evenhand.models.neural.heater.settings import HeaterSettings
 from evenhand.models.neural.training import torch_session
@@ -13,9 +11,9 @@ class Heater(HeaterSettings):
     The choice is random in training, and a second loss keeps the two alike. A new item always takes the experts'.
     """
 
-    name: ClassVar[str] = "heater"
-    purpose: ClassVar[str] = "New items by randomised training and a mixture of experts on their content."
-    source: ClassVar[str] = "Zhu, Sefati, Saadatpanah and Caverlee, SIGIR 2020"
+    name = "heater"
+    purpose = "New items by randomised training and a mixture of experts on their content."
+    source = "Zhu, Sefati, Saadatpanah and Caverlee, SIGIR 2020"
 
     def mapped(self, examples: TrainingSet) -> Learned:
         with torch_session(self) as device:

@@ -1,6 +1,6 @@
 """MACR: take off each score what the item would have scored whoever the user was."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from scipy.sparse import csr_array
 
@@ -9,11 +9,10 @@ from evenhand.data.pairs import row_codes
 from evenhand.models.neural.macr.settings import USUAL_REFERENCE, MACRSettings
 from evenhand.models.neural.training import torch_session, train_epochs
 from evenhand.models.neural.training.flat_sample import flat_evaluator
+from evenhand.models.neural.training.trainer import Device
 from evenhand.serving.model import Model
 
 if TYPE_CHECKING:
-    import torch
-
     from evenhand.models.neural.macr.network import MacrNetwork
 
 _REFERENCES = tuple(step / 4 for step in range(13))
@@ -22,11 +21,11 @@ _REFERENCES = tuple(step / 4 for step in range(13))
 class MACR(MACRSettings):
     """The epoch is chosen on the factual model, and then `reference`, which needs no more training."""
 
-    name: ClassVar[str] = "macr"
-    purpose: ClassVar[str] = "Counterfactual matrix factorisation that takes off the direct effect of popularity."
-    source: ClassVar[str] = "Wei, Feng, Chen, Wu, Yi and He, KDD 2021"
+    name = "macr"
+    purpose = "Counterfactual matrix factorisation that takes off the direct effect of popularity."
+    source = "Wei, Feng, Chen, Wu, Yi and He, KDD 2021"
 
-    def network(self, data: Dataset, device: "torch.device") -> "MacrNetwork":
+    def network(self, data: Dataset, device: Device) -> "MacrNetwork":
         from evenhand.models.neural.macr.network import MacrNetwork
 
         return MacrNetwork(self, data, device)

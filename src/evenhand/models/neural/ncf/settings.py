@@ -9,7 +9,7 @@ from evenhand.models.neural.training.trainer import NetworkTrainer
 
 
 class NCFSettings(NetworkTrainer):
-    most_graded: ClassVar[int] = 2000
+    most_graded = 2000
     usual_epochs: ClassVar[int] = 16
     factors: int = Field(64, ge=1, le=2048, description="Dimensions of the product branch.")
     widths: common.Widths = Field((64, 32, 16, 8), min_length=2, description="The perceptron's input, then its layers.")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 
+Device: TypeAlias = "torch.device"
 Validator: TypeAlias = Callable[[Scorer], Mapping[str, float | None]]
 
 
@@ -39,7 +40,7 @@ class NetworkTrainer(NeuralSettings, Trainer):
     min_steps: MinSteps = 10
 
     @abstractmethod
-    def network(self, data: Dataset, device: "torch.device") -> Network:
+    def network(self, data: Dataset, device: Device) -> Network:
         """Import the network's module here, so that nothing else needs PyTorch."""
 
     def warm_up(self) -> int:
