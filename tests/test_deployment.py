@@ -50,14 +50,14 @@ for name, request in requests.items():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system does not fork.")
-@pytest.mark.parametrize("spelled", [pl.Int64, pl.String])
-def test_every_kind_of_request_works_in_a_forked_child(python, tmp_path, spelled):
+@pytest.mark.parametrize(("spelled", "trainer"), [(pl.Int64, eh.ALS), (pl.String, eh.ALS), (pl.String, eh.Blend)])
+def test_every_kind_of_request_works_in_a_forked_child(python, tmp_path, spelled, trainer):
     market = eh.marketplace(300, 7000, 20_000)
     log = market.interactions.cast({"user": spelled, "item": spelled}).with_columns(
         quantity=pl.col("timestamp") % 50 - 1
     )
     parts = eh.split(log, "random")
-    base = eh.ALS(factors=8).fit(
+    base = trainer().fit(
         log.join(parts.valid, on=["user", "item"], how="anti"), items=market.items.cast({"item": spelled})
     )
     fair = eh.Balance(max_loss=0.5).fit(base, parts.valid)

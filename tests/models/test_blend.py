@@ -36,9 +36,9 @@ def test_it_is_more_accurate_than_its_factors(blend, split):
 
 
 def test_its_scores_are_chances(blend, split):
-    """Of being among the labels, which are a tenth of the training pairs."""
+    """Of being among the labels, which are a ninth as many as the pairs that their features came from."""
     table, test = blend.scorer.table, blend.data.known_pairs(split.test, "the test data")
-    hits = (positions(test, row_codes(table), table.indices) >= 0) * 0.1 * len(split.train) / len(split.test)
+    hits = (positions(test, row_codes(table), table.indices) >= 0) * len(split.train) / 9 / len(split.test)
     for part in np.array_split(np.argsort(table.data)[len(hits) // 2 :], 3):
         assert table.data[part].mean() == pytest.approx(hits[part].mean(), rel=0.25)
 

@@ -11,7 +11,7 @@ from evenhand.data.pairs import no_pairs, row_codes
 from evenhand.kernels.threads import spans
 from evenhand.progress import track
 from evenhand.ranking.engine import Request, top_k
-from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
+from evenhand.ranking.scorers import FactorScorer, Scorer
 
 _BLOCK_SCORES = 1 << 22
 
@@ -89,8 +89,6 @@ class _FactorMatrix(ScoreMatrix):
 class _TableMatrix(ScoreMatrix):
     """The floor, plus a sparse matrix of what lies above it."""
 
-    scorer: TableScorer
-
     def times(self, probe: Floats) -> Floats:
         product: Floats = self._above(self.items) @ probe + np.outer(self._floor - self.mean, probe.sum(axis=0))
         return product
@@ -100,14 +98,18 @@ class _TableMatrix(ScoreMatrix):
         return sums + (self._floor - self.mean) @ weights
 
     def _measure(self) -> None:
-        table = self.scorer.scores[:, self.items]
+        table = self._columns(self.items)
         scored = np.diff(table.indptr) > 0
         self._floor[scored] = np.minimum.reduceat(table.data, table.indptr[:-1][scored])
         above = self._above(self.items).astype(np.float64)
         mean, square = (part.sum(axis=1) / len(self.items) for part in (above, above.power(2)))
         self.mean[:], self.sd[:] = self._floor + mean, np.sqrt(np.maximum(square - mean**2, 0))
 
+    def _columns(self, items: Codes) -> csr_array:
+        assert self.scorer.table is not None
+        return self.scorer.table[:, items]
+
     def _above(self, items: Codes) -> csr_array:
-        table = self.scorer.scores[:, items]
+        table = self._columns(items)
         table.data -= self._floor[row_codes(table)]
         return table
