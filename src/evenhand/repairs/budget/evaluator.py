@@ -169,7 +169,7 @@ class BudgetEvaluator:
     def _of_cold_users(self, result: RepairResult, *, repaired: bool) -> Doubles:
         if (evaluator := self.cold) is None:
             return np.zeros(0)
-        fallback = self._fallback.followed_by(result.stage) if repaired else Fallback(self._fallback.trend)
+        fallback = self._fallback.followed_by(result.stage) if repaired else replace(self._fallback, stages=())
         request = replace(evaluator.request, users=np.flatnonzero(evaluator.graded).astype(np.int32))
         lists = rank(
             fallback.scorer(evaluator.data), result.policy if self.independent_lists else None, evaluator.data, request

@@ -59,6 +59,15 @@ def lasting(losses: Doubles) -> float:
     return float(np.maximum(losses, min(losses.max(), 0)).mean())
 
 
+def between_windows(losses: Doubles) -> float:
+    """The standard error of their mean. Periods differ by more than their users explain, and are a sample too.
+
+    >>> between_windows(np.array([0.0, 0.5])), between_windows(np.array([0.5]))
+    (0.25, 0.0)
+    """
+    return float(losses.std(ddof=1) / np.sqrt(len(losses))) if len(losses) > 1 else 0.0
+
+
 def excess(everyone: Loss, group: Loss) -> float:
     """How much more a group loses than everyone.
 

@@ -12,7 +12,7 @@ from evenhand.data.ids import Ids
 from evenhand.errors import InputError
 from evenhand.progress import track
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
-from evenhand.repairs.budget.margin import SAFETY, Paired, excess, lasting
+from evenhand.repairs.budget.margin import SAFETY, Paired, between_windows, excess, lasting
 from evenhand.repairs.context import RepairResult
 from evenhand.serving.pipeline import Trial
 
@@ -82,7 +82,8 @@ class Validation:
         expected = max(float(losses[0]), 0) if self.later and not self.is_rolling else lasting(losses)
         windows = tuple(paired.by_window.tolist()) if self.is_rolling else ()
         metrics = self.last.known.values(lists[-1])
-        return Trial(strength, loss.value, loss.error, self.bound(expected, loss.error), metrics, windows)
+        error = max(loss.error, between_windows(losses))
+        return Trial(strength, loss.value, loss.error, self.bound(expected, error), metrics, windows)
 
     def bound(self, loss: float, error: float) -> float:
         """The loss with its safety margin."""
