@@ -9,7 +9,7 @@ demo: .venv-demo/ready
 test: .venv/ready
 	OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --dist loadfile -m "not system"
 
-# Needs Java 17, Chromium and a second Python (3.13).
+# Needs Java 17, Chromium, Firefox, Redis and a second Python (3.13).
 test-system: .venv/ready-system
 	.venv/bin/pytest -m system
 
@@ -31,5 +31,5 @@ lint: .venv/ready
 	touch $@
 
 .venv/ready-system: .venv/ready
-	.venv/bin/pip install --quiet --editable ".[dev,spark,system]"
+	.venv/bin/pip install --quiet --editable ".[dev,spark,system,text]"
 	touch $@

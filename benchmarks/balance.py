@@ -126,33 +126,48 @@ def budget(splits="20", *names):
     print_table(["Set", *headers], rows)
 
 
-def new_item_budget(splits="10"):
-    citeulike, movies = DATA / "citeulike-a", DATA / "ml1m-cold"
+def new_item_sets():
+    """Each set's log, its items, and some choices of content."""
+    citeulike, movies, beauty = DATA / "citeulike-a", DATA / "ml1m-cold", DATA / "amazon-beauty"
     tagged = pl.read_parquet(citeulike / "item_tags.parquet").group_by("item").agg(pl.col("tag").cast(pl.String))
-    sets = {
+    tagged = tagged.sort("item").with_columns(five_tags=pl.col("tag").list.sort().list.head(5))
+    return {
+        "ml1m-cold": (
+            eh.Split.read(movies).log.positives,
+            pl.read_parquet(movies / "items.parquet").join(pl.read_parquet(movies / "plots.parquet"), "item", "left"),
+            [["genres"], ["genres", "plot"], ["title", "genres", "plot"]],
+        ),
         "citeulike-a": (
             pl.read_parquet(citeulike / "interactions.parquet").join(tagged, on="item", how="semi"),
             tagged,
+            [["tag"], ["five_tags"]],
         ),
-        "ml1m-cold": (
-            eh.Split.read(movies).log.positives,
-            pl.read_parquet(movies / "items.parquet").drop("split"),
+        "amazon-beauty": (
+            pl.read_parquet(beauty / "interactions.parquet"),
+            pl.read_parquet(beauty / "items.parquet"),
+            [["attributes"], ["brand_inferred"]],
         ),
     }
+
+
+def new_item_budget(splits="20", *names):
+    """The re-splits take the choices of content in turn."""
     rows = []
-    for name, (log, items) in sets.items():
+    for name, (log, items, contents) in new_item_sets().items():
         runs = []
-        for seed in range(1, 1 + int(splits)):
-            setup = EvaluationSetup(eh.split(log, "new-items", seed=seed), {"items": items})
-            base = eh.DeepMusic(hidden=0).learn(setup.dataset(), None)
+        for seed in range(1, 1 + int(splits)) if name in names or not names else ():
+            content = contents[seed % len(contents)]
+            setup = EvaluationSetup(eh.split(log, "new-items", seed=seed), {"items": items}, content, 30, 30)
+            base = eh.DeepMusic(hidden=0, factors=64).learn(setup.dataset(), None)
             fair = eh.Balance(max_loss=BUDGET).learn(*setup.validations([base])[0])
             before, after = (setup.audit(setup.lists(model), references=False) for model in (base, fair))
             runs.append([1 - after["ndcg"] / before["ndcg"], before["mdg_min20"], after["mdg_min20"]])
-            print(name, seed, f"{fair.repair.strength:.3f}", *np.round(runs[-1], 4), file=sys.stderr)
-        loss, mdg_before, mdg_after = np.array(runs).T
-        mdg = f"{mdg_before.mean():.4f} to {mdg_after.mean():.4f}"
-        rows.append([name, f"{(loss <= BUDGET).sum()} of {splits}", f"{np.median(loss):.1%}", f"{loss.max():.1%}", mdg])
-    print_table(["Set", "Within 3%", "Median loss", "Largest", "MDG-min20% at depth 10"], rows)
+            print(name, seed, content, f"{fair.repair.strength:.3f}", *np.round(runs[-1], 4), file=sys.stderr)
+        if runs:
+            loss, mdg_before, mdg_after = np.array(runs).T
+            held, mdg = f"{(loss <= BUDGET).sum()} of {splits}", f"{mdg_before.mean():.4f} to {mdg_after.mean():.4f}"
+            rows.append([name, held, f"{np.median(loss):.1%}", f"{loss.max():.1%}", mdg])
+    print_table(["Set", "Within 3%", "Median loss", "Largest", "MDG-min20% at depth 30"], rows)
 
 
 def sellers():

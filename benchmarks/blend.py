@@ -2,7 +2,7 @@
 
 python -m benchmarks.blend JOB [NAME ...]
 
-Jobs: yardsticks | published | shops | peer (which needs `pip install irspack`)
+Jobs: yardsticks | published | shops | new-items | peer (which needs `pip install irspack`)
 """
 
 import logging
@@ -14,6 +14,7 @@ from scipy.sparse import csr_matrix
 
 import evenhand as eh
 from benchmarks.backtest import LOGS
+from benchmarks.balance import new_item_sets
 from benchmarks.harness import DATA, print_table, timed
 from evenhand.experiments.setup import EvaluationSetup
 
@@ -66,6 +67,24 @@ def shops(*names):
     print_table(["Log", "Lists", *HEADERS, "Seconds"], rows)
 
 
+def new_items(encoder=None):
+    """ml1m-cold as published, and a re-split of citeulike-a."""
+    sets, rows = new_item_sets(), []
+    splits = {
+        "ml1m-cold": eh.Split.read(DATA / "ml1m-cold"),
+        "citeulike-a": eh.split(sets["citeulike-a"][0], "new-items"),
+    }
+    for (name, parts), k, choice in zip(splits.items(), (30, 20), (-1, 0), strict=True):
+        setup = EvaluationSetup(parts, {"items": sets[name][1]}, sets[name][2][choice], k, 30)
+        methods = {"deepmusic, linear": eh.DeepMusic(hidden=0), "blend": eh.Blend(encoder=encoder)}
+        models = {label: method.learn(setup.dataset(), None) for label, method in methods.items()}
+        models["blend + balance"] = eh.Balance().learn(*setup.validations([models["blend"]])[0])
+        for label, model in models.items():
+            audit = setup.audit(setup.lists(model), references=False)
+            rows.append([f"{name}, k = {k}", label, f"{audit['ndcg']:.3f}", f"{audit['mdg_min20']:.4f}"])
+    print_table(["Set", "Lists", "NDCG", "MDG-min20% at depth 30"], rows)
+
+
 def peer(name="ml-100k"):
     """With every weight kept, since the two prune in different ways; and at alpha = 1, where they mean the same."""
     from irspack.recommenders import RP3betaRecommender, SLIMRecommender
@@ -90,7 +109,7 @@ def peer(name="ml-100k"):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    jobs = {job.__name__: job for job in (yardsticks, published, shops, peer)}
+    jobs = {job.__name__.replace("_", "-"): job for job in (yardsticks, published, shops, new_items, peer)}
     if not sys.argv[1:] or sys.argv[1] not in jobs:
         raise SystemExit(__doc__)
     jobs[sys.argv[1]](*sys.argv[2:])

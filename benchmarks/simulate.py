@@ -1,28 +1,27 @@
-"""Twenty rounds of the feedback loop on MovieLens-1M: no repair, gen and balance. About three CPU minutes a seed."""
+"""Twenty rounds of the feedback loop: python -m benchmarks.simulate [ml-1m | kuairec] [SEEDS] [POLICY ...]"""
 
-from typing import Any
+import logging
+import sys
 
 import evenhand as eh
 from benchmarks.harness import DATA, print_table
-from evenhand.experiments.simulation.result import TERMS, over_seeds
 from evenhand.report.page import cell
 
-
-def show(result: Any) -> None:
-    first, *others = result.policies
-    rows = []
-    for name in TERMS:
-        row = [f"`{name}`", cell(over_seeds(result.rounds.filter(policy=first, round=1)[name])).text]
-        row += [cell(result.final(policy)[name]).text for policy in result.policies]
-        rows.append(row + [cell(result.final(policy, against=first)[name], signed=True).detail for policy in others])
-    print_table(["", f"{first}, round 1", *result.policies, *(f"{policy} less {first}" for policy in others)], rows)
+METRICS = ("total_clicks", "gini", "reo", "new_reach", "new_reach_min20", "new_unclicked")
 
 
-def main() -> None:
-    folder, als = DATA / "ml-1m", eh.ALS(factors=32)
-    policies = [als, (als, "gen"), (als, "balance")]
-    show(eh.simulate(folder / "interactions.parquet", policies, items=folder / "items.parquet", max_loss=0.03, seeds=4))
+def main(name="ml-1m", seeds="2", *names):
+    folder, policies = DATA / name, {}
+    for policy in names or ("als", "als+gen", "als+balance", "blend+balance"):
+        model, _, repair = policy.partition("+")
+        policies[policy] = eh.ALS(factors=32) if model == "als" else model, repair or None
+    items = folder / "items.parquet" if name == "ml-1m" else None
+    log = folder / ("interactions.parquet" if name == "ml-1m" else "likes.parquet")
+    result = eh.simulate(log, policies, items=items, max_loss=0.03, seeds=int(seeds))
+    rows = [[f"`{policy}`", *(cell(result.final(policy)[one]).text for one in METRICS)] for policy in policies]
+    print_table([name, *(f"`{one}`" for one in METRICS)], rows)
 
 
 if __name__ == "__main__":
-    main()
+    logging.disable(logging.WARNING)
+    main(*sys.argv[1:])

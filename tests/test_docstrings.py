@@ -21,6 +21,8 @@ WITH_EXAMPLES = [
 CALLS = {
     eh.Model: "recommend rerank export save",
     eh.Audit: "require difference loss to_frame group_frame to_json to_html",
+    eh.ExposureAudit: "require group_frame to_json",
+    eh.Pacer: "rerank recommend feedback shares",
     eh.Split: "read save",
     Trainer: "fit",
     Repair: "fit",
@@ -32,7 +34,7 @@ PUBLIC = {name: getattr(eh, name) for name in eh.__all__} | {
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_explains_each_parameter_and_has_an_example(name):
-    text, is_result = PUBLIC[name].__doc__, name in ("Model", "Audit", "InputError")
+    text, is_result = PUBLIC[name].__doc__, name in ("Model", "Audit", "ExposureAudit", "InputError")
     parameters = (
         [] if is_result else getattr(PUBLIC[name], "model_fields", None) or inspect.signature(PUBLIC[name]).parameters
     )

@@ -4,6 +4,8 @@ from evenhand.data.splitting.splits import split as split
 from evenhand.data.synthetic import marketplace as marketplace
 from evenhand.errors import InputError as InputError
 from evenhand.evaluation.audit import audit as audit
+from evenhand.evaluation.exposure.audit import exposure as exposure
+from evenhand.evaluation.exposure.result import ExposureAudit as ExposureAudit
 from evenhand.evaluation.result import Audit as Audit
 from evenhand.experiments.comparison.compare import compare as compare
 from evenhand.experiments.reproductions.fair.study import reproduce_fair as reproduce_fair
@@ -52,5 +54,7 @@ from evenhand.repairs.rerankers.xquad import XQuAD as XQuAD
 from evenhand.repairs.update import update as update
 from evenhand.serving.model import Model as Model
 from evenhand.serving.model import load as load
+from evenhand.traffic.http.launch import serve as serve
+from evenhand.traffic.pacer import Pacer as Pacer
 
 _IMPORTED_AT: float

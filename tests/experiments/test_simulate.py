@@ -9,7 +9,8 @@ from scipy import stats
 
 import evenhand as eh
 from evenhand.data.dataset import Dataset
-from evenhand.experiments.simulation.loop import Row, play
+from evenhand.experiments.simulation.loop import play
+from evenhand.experiments.simulation.row import Row
 from evenhand.experiments.simulation.world import NEVER, Conditions, World
 from evenhand.method import Recipe
 from evenhand.report.simulation import simulation_page
@@ -53,9 +54,10 @@ def test_users_look_by_position_and_click_only_what_they_want():
 def test_a_world_keeps_its_parts_apart(market):
     world = world_of(market, rounds=6)
     assert np.bincount(world.arrival[world.arrival < NEVER]).tolist() == [195, 15, 15, 15, 15, 15, 15]
-    assert not as_set(world.history) & as_set(world.valid)
+    assert not as_set(world.history) & as_set(world.validation(world.history, 1))
+    assert as_set(world.validation(world.history, 1)) != as_set(world.validation(world.history, 2))
     assert not world.arrival[world.history.indices].any()
-    assert set(world.arrival[world.valid.indices]) == {0, NEVER}
+    assert set(world.arrival[world.trial_wants.indices]) == {NEVER}
 
 
 @pytest.mark.parametrize(("shelf", "repeats"), [(2, False), (0, False), (2, True)])
@@ -64,13 +66,13 @@ def test_the_loop_agrees_with_one_written_with_sets(market, shelf, repeats):
     world = world_of(market, rounds=3, position_bias=0, repeats=repeats, new_share=0.5)
     rows = Row(world, eh.Popular(), None, 4), Row(world, eh.Popular(), None, shelf) if shelf else None
     wanted, log, (n_users, n_items) = as_set(world.data.train), as_set(world.history), world.data.shape
-    seen = log | as_set(world.valid)
+    seen, passed_over = log, set()
     for n, played in enumerate(play(world, *rows), 1):
         counts = np.bincount([item for _, item in log], minlength=n_items)
         order = [item for item in np.argsort(-counts, kind="stable") if world.arrival[item] <= n]
         shown = set()
         for user in range(n_users):
-            unseen = [item for item in order if (user, item) not in seen]
+            unseen = [item for item in order if (user, item) not in seen and (user, item) not in passed_over]
             new = [item for item in unseen if world.arrival[item] == n and shelf]
             shown |= {(user, item) for item in [item for item in unseen if item not in new][:4] + new[:shelf]}
         head = set(order[: len(order) // 20])
@@ -81,6 +83,8 @@ def test_the_loop_agrees_with_one_written_with_sets(market, shelf, repeats):
         log, seen = log | (shown & wanted), seen | (shown & wanted if repeats else shown)
         slots = np.bincount([item for _, item in shown], minlength=n_items)
         counts = np.bincount([item for _, item in log], minlength=n_items)
+        passes_at = max(np.quantile(counts[order], 0.8), 20)
+        passed_over = {pair for pair in passed_over | shown if world.arrival[pair[1]] and counts[pair[1]] < passes_at}
         arrived = [item for item in order if world.arrival[item] and world.audience[item]]
         expected = {
             "clicks": len(shown & wanted) / n_users,
@@ -102,12 +106,11 @@ def test_a_policy_learns_from_clicks_and_sees_nothing_of_the_future(market, monk
             self.given.append((data, valid))
             return super().learn(data, valid)
 
-    monkeypatch.setattr(Recipe, "build", lambda _: Watcher())
+    monkeypatch.setattr(Recipe, "build", lambda recipe: Watcher() if recipe.method == "popular" else eh.Random())
     world = world_of(market, rounds=3)
-    played = list(play(world, Row(world, Watcher(), None, 5), Row(world, eh.Popular(), None, 2)))
-    first, second, _, third, _ = Watcher.given
-    assert [valid is None for _, valid in (first, second, third)] == [False, True, True]
-    for n, (data, _) in enumerate((first, second, third)):
+    played = list(play(world, Row(world, Watcher(), None, 5), Row(world, eh.Random(), None, 2)))
+    assert [valid is None for _, valid in Watcher.given] == [False, True, True]
+    for n, (data, _) in enumerate(Watcher.given):
         assert world.arrival[data.items.labels].max() == n
         assert data.train.nnz == world.history.nnz + round(400 * sum(one.metrics["clicks"] for one in played[:n]))
 
@@ -137,11 +140,11 @@ def test_the_page_shows_every_policy_and_the_assumptions(result):
     assert "never shown to that user again" in html
 
 
-def test_a_budget_is_searched_once_for_each_row(market):
+def test_a_budget_is_searched_in_each_round_for_each_row(market):
     policy = eh.ALS(factors=8, regularization=5, alpha=5), "magnitude"
     [chosen] = eh.simulate(market, [policy], rounds=2, seeds=1, max_loss=0.5).settings["chosen"]
     assert [chosen[row]["model"]["method"] for row in ("main", "shelf")] == ["als", "content-knn"]
-    assert all(0 < chosen[row]["strength"] <= 1 for row in ("main", "shelf"))
+    assert all(len(chosen[row]["strengths"]) == 2 and min(chosen[row]["strengths"]) > 0 for row in ("main", "shelf"))
 
 
 def test_the_command_on_a_log_without_new_items(cli, market, tmp_path):
@@ -154,7 +157,7 @@ def test_the_command_on_a_log_without_new_items(cli, market, tmp_path):
     summary = json.loads((tmp_path / "out" / "simulation.json").read_text())
     assert f"{summary['final']['popular']['gini']['value']:.4f}" in done.out
     assert summary["final"]["popular"]["new_reach"]["value"] is None
-    assert summary["settings"]["chosen"][1]["main"]["strength"] == 0.5
+    assert summary["settings"]["chosen"][1]["main"]["strengths"] == [0.5, 0.5]
     assert len(pl.read_csv(tmp_path / "out" / "rounds.csv")) == 2 * 2 * 3
 
 

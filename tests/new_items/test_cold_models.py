@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 import evenhand as eh
 from evenhand.data.pairs import pair_matrix
-from evenhand.models.neural.cold_start.ridge import ridge
+from evenhand.models.content.ridge import ridge
 from evenhand.models.neural.cold_start.trainer import TrainingSet
 from evenhand.models.neural.dropoutnet.network import DropoutNetNetwork
 from evenhand.models.neural.heater.network import HeaterNetwork

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from evenhand import InputError
-from evenhand.data.content import Content
-from evenhand.data.content_kinds import kind_of
+from evenhand.data.content.features import Content
+from evenhand.data.content.kinds import kind_of
 from evenhand.data.dataset import Dataset
 
 TAGS = [["red", "wool"], ["red", "silk"], ["blue", "wool"], ["blue", "silk", "wool"], ["red"], ["silk", "green"]]

@@ -23,6 +23,8 @@ COMMANDS = {
     "repair": "evenhand.cli.commands.repair:repair",
     "recommend": "evenhand.cli.commands.recommend:recommend",
     "audit": "evenhand.cli.commands.audit:audit",
+    "exposure": "evenhand.cli.commands.traffic:exposure",
+    "serve": "evenhand.cli.commands.traffic:serve",
     "update": "evenhand.cli.commands.repair:update",
     "compare": "evenhand.cli.commands.compare:compare",
     "methods": "evenhand.cli.commands.methods:methods",

@@ -70,8 +70,26 @@ Candidates = Annotated[Path | None, Option(help="The only user, item pairs to ra
 Require = Annotated[
     list[str] | None, Option(metavar="BOUND", help="Such as 'gini<=0.8'; exit status 1 if it fails. Repeatable.")
 ]
+Floors = Annotated[
+    list[str] | None,
+    Option("--floor", metavar="GROUP=8%", help="An item group's least share of the exposure; * is each. Repeatable."),
+]
+Caps = Annotated[list[str] | None, Option("--cap", metavar="GROUP=40%", help="Its largest share. Repeatable.")]
+Json = Annotated[Path | None, Option(help="Write the audit as JSON.")]
+Html = Annotated[Path | None, Option(help="Write the report.")]
 OutModel = Annotated[Path, Option("--out", help="The model file to write.")]
 OutFolder = Annotated[Path, Option("--out", help="The folder to write.")]
+
+
+def shares(texts: list[str] | None) -> dict[str, float] | None:
+    """Of `--floor` or `--cap`."""
+    found = {}
+    for text in texts or []:
+        group, _, value = (part.strip() for part in text.rpartition("="))
+        if not group or group in found:
+            raise BadParameter(f"write each floor or cap once, as GROUP=8%, not {text}.")
+        found[group] = share(value)
+    return found or None
 
 
 def columns(names: list[str] | None) -> list[str] | None:

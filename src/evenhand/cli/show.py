@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
+    from evenhand.evaluation.exposure.result import ExposureAudit
     from evenhand.evaluation.intervals import Estimate
     from evenhand.evaluation.result import Audit, GroupResult
     from evenhand.experiments.run import Run
@@ -149,7 +150,43 @@ def show_run(run: "Run", out: Path) -> None:
         print("It has seen the training part alone: first give it the whole log, with `evenhand update`.")
 
 
-def gate(audit: "Audit", *, passed: bool = True) -> None:
+def show_exposure(result: "ExposureAudit") -> None:
+    counts, defined = result.counts, [name for name, found in result.metrics.items() if found.value is not None]
+    print(
+        f"{counts['impressions']:,} impressions. Never shown: {counts['never_shown']:,} of {counts['items']:,} items",
+        end="",
+    )
+    print(
+        f" and {counts['groups_never_shown']:,} of {len(result.item_groups):,} groups.\n"
+        if result.item_groups
+        else ".\n"
+    )
+    show_table(
+        ["metric", "value", "95% interval"], ((n, number(result[n]), interval(result.metrics[n])) for n in defined)
+    )
+    if groups := sorted(result.item_groups, key=lambda group: -(_value(group, "exposure_share") or 0))[:_MOST_GROUPS]:
+        metrics, which = (
+            ("exposure_share", "click_share", "ctr"),
+            f" ({len(groups)} most shown of {len(result.item_groups):,})",
+        )
+        rows = ((g.name, f"{g.facts['items']:,}", *(number(_value(g, name)) for name in metrics)) for g in groups)
+        print()
+        show_table(["item group" + which * (len(groups) < len(result.item_groups)), "items", *metrics], rows)
+    for title, parts in (
+        (result.inputs.get("per"), result.parts),
+        (result.inputs.get("user_group"), result.user_groups),
+    ):
+        if parts:
+            figures = ((p.name, f"{p.counts['impressions']:,}", *(number(p[n]) for n in defined)) for p in parts[-31:])
+            print()
+            show_table([f"{title}{', the last 31' * (len(parts) > 31)}", "impressions", *defined], figures)
+    for change in result.differences:
+        print()
+        changes = ((n, number(change[n], "+"), interval(change.metrics[n], "+")) for n in defined)
+        show_table([_printable(change.name), "difference", "95% interval"], changes)
+
+
+def gate(audit: "Audit | ExposureAudit", *, passed: bool = True) -> None:
     """Print each requirement's verdict, and exit with 1 if any failed or the job has not `passed`."""
     for verdict in audit.requirements:
         measured = f"measured {number(verdict.measured)}{' on the refitted model' * verdict.shipped}"

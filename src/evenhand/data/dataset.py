@@ -10,15 +10,16 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Doubles, Floats, evenly_spaced
+from evenhand.arrays import Array, Codes, Doubles, Floats, Mask, evenly_spaced
 from evenhand.data.alignment import id_column, overlaid
 from evenhand.data.events import Events
 from evenhand.data.groups import Groups, as_one_name, group_columns
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import code_pairs, column_counts, no_pairs, pair_matrix, self_pairs, union
+from evenhand.data.trials import Trials, uncertainty, usual_click_rate
 from evenhand.errors import InputError
 from evenhand.io.readers.event_rule import EventRule, RuleOptions
-from evenhand.io.readers.logs import Log, LogSource, read_log, rejections_of
+from evenhand.io.readers.logs import Log, LogSource, distinct_pairs, read_log
 from evenhand.io.readers.tables import find_column, read_ids, read_pairs, read_side_table
 from evenhand.io.sources import SideTables, Source
 from evenhand.io.storage import migration, stored
@@ -51,6 +52,7 @@ class Dataset:
     rejected: pl.DataFrame | None = None
     """`user, item` of what was rated low or returned. These are ids, since an item may be known only later."""
     rule: EventRule = field(default_factory=EventRule)
+    trials: Trials | None = None
 
     @classmethod
     def read(
@@ -65,7 +67,7 @@ class Dataset:
     ) -> Self:
         """Map the ids of the training data, the side tables and `more_*`, whether or not those overlap."""
         log = read_log(train, rule, "the training data")
-        rows, rejected = log.positives, rejections_of(log.rejected)
+        rows, rejected = log.positives, distinct_pairs(log.rejected)
         tables = with_tables_read(tables)
         user_table, item_table = (cast(pl.DataFrame | None, tables.get(side)) for side in ("users", "items"))
         user_ids = Ids.of_tables(rows["user"], *more_users, *id_column(user_table), *id_column(rejected))
@@ -74,6 +76,8 @@ class Dataset:
         events = Events.of_rows(*codes, rows, (len(user_ids), len(item_ids)), repeats=log.rule.repeats)
         data = cls(user_ids, item_ids, events, rejected=rejected, rule=log.rule)
         data = data._with_tables(tables)
+        if log.non_clicks is not None:
+            data = data.with_trials(data.item_counts == 0, np.zeros(len(item_ids), np.bool_), log.non_clicks)
         data._require_labels(more_users, more_items)
         if not content:
             return data
@@ -117,9 +121,16 @@ class Dataset:
         """The same users and items with these pairs as their events, and so without times or weights."""
         return replace(self, events=Events.of_pairs(pairs))
 
+    def with_trials(self, new: Mask, arrivals: Mask, non_clicks: pl.DataFrame | None) -> Self:
+        """With more `arrivals` on trial, and the non-clicks of those and of other `new` items."""
+        trials = (self.trials or Trials(self.items.labels.clear())).after(
+            self.items, self.item_counts, new, arrivals, non_clicks
+        )
+        return replace(self, trials=trials if len(trials.arrivals) or trials.non_clicks is not None else None)
+
     def following(self, log: Log) -> Self:
         """With the rule of the log that it was trained on, and that log's rejections too."""
-        return replace(self, rule=log.rule, rejected=rejections_of(self.rejected, log.rejected))
+        return replace(self, rule=log.rule, rejected=distinct_pairs(self.rejected, log.rejected))
 
     def anonymous(self) -> Self:
         """Without the users' columns that no group needs, so that a shipped model does not carry them."""
@@ -154,10 +165,14 @@ class Dataset:
 
     @cached_property
     def blocked(self) -> csr_array:
-        """The pairs that are never listed: what was rejected and, unless repeats are allowed, the training pairs."""
+        """The pairs that are never listed: what was rejected, an item on trial that was passed over and, unless repeats
+        are allowed, the training pairs."""
         pairs = no_pairs(self.shape) if self.rule.repeats else self.train
         if self.rule.user_to_user:
             pairs = union(pairs, self_pairs(self.users, self.items))
+        if self.trials is not None and self.trials.non_clicks is not None:
+            passed_over = code_pairs(self.trials.non_clicks, self.users, self.items)
+            pairs = union(pairs, passed_over - passed_over.multiply(self.train))
         return pairs if self.rejected is None else union(pairs, code_pairs(self.rejected, self.users, self.items))
 
     @cached_property
@@ -167,6 +182,26 @@ class Dataset:
     @cached_property
     def item_counts(self) -> Array:
         return column_counts(self.train)
+
+    @cached_property
+    def non_click_counts(self) -> Array:
+        return 0 * self.item_counts if self.trials is None else self.trials.non_click_counts(self.items)
+
+    @cached_property
+    def arrivals(self) -> Mask:
+        """The items on trial that came after the model was trained."""
+        return np.zeros(len(self.items), np.bool_) if self.trials is None else self.trials.has_arrived(self.items)
+
+    @cached_property
+    def on_trial(self) -> Mask:
+        """The items without interactions, and those that had none and have few yet."""
+        return np.asarray((self.item_counts == 0) | (self.trials is not None and self.trials.has_record(self.items)))
+
+    @cached_property
+    def item_uncertainty(self) -> Doubles:
+        """From 1 on arrival towards 0, for the items on trial. For the others it is 0."""
+        clicks, non_clicks = self.item_counts * self.on_trial, self.non_click_counts
+        return uncertainty(clicks, non_clicks, usual_click_rate(clicks, non_clicks)) * self.on_trial
 
     @cached_property
     def user_groups(self) -> Groups:

@@ -16,7 +16,7 @@ from evenhand.data.events import Events
 from evenhand.data.ids import Ids
 from evenhand.data.pairs import pair_keys, pair_matrix, row_codes
 from evenhand.io.readers.factors import Factors
-from evenhand.io.readers.logs import Log, rejections_of
+from evenhand.io.readers.logs import Log, distinct_pairs
 from evenhand.io.sources import Side
 
 
@@ -39,7 +39,7 @@ class DatasetUpdate:
         """From tables that are already read. A side table's rows replace what was known, column by column."""
         nothing = pl.DataFrame({"user": before.users.labels.clear(), "item": before.items.labels.clear()})
         vectors, log, events = vectors or {}, log or Log(nothing, None, before.rule), before.events
-        rejected = rejections_of(before.rejected, log.rejected)
+        rejected = distinct_pairs(before.rejected, log.rejected)
 
         def ids(side: Side, known: Ids, table: pl.DataFrame | None) -> Ids:
             more = [log.positives[side], *id_column(table), *([vectors[side].ids] if side in vectors else [])]
@@ -65,7 +65,9 @@ class DatasetUpdate:
             user_table=_merged(before.user_table, before.users, users, user_ids),
             item_table=_merged(before.item_table, before.items, items, item_ids),
         )
-        return cls(before, after, vectors)
+        update = cls(before, after, vectors)
+        new = update.carry("item", before.item_counts) == 0
+        return replace(update, after=after.with_trials(new, update.later("item"), log.non_clicks))
 
     @cached_property
     def codes(self) -> dict[Side, Codes]:

@@ -22,10 +22,10 @@ def allowances(total: Sums, catalogue: Catalogue, mdg_shares: Sequence[float]) -
     graded, with_hit = total.of_users("graded")[0], total.of_users("hit_rate")[0, -1]
     for name in ACCURACY:
         worth = total.of_users(name)[0, -1] / with_hit if with_hit else 1.0  # The mean user with a hit.
-        metrics[name] = _of_rate(graded[-1], worth)
+        metrics[name] = of_rate(graded[-1], worth)
         users[name], users[f"{name}_gap"] = _of_rate_and_gap(graded, worth)
     for who in ("light", "cold"):
-        metrics[f"{who}_ndcg"] = _of_rate(total.of_users(who)[0, -1], worth)
+        metrics[f"{who}_ndcg"] = of_rate(total.of_users(who)[0, -1], worth)
     for name in GAP_METRICS:
         each = users[name][graded[:-1] > 0]
         metrics[f"ugf_{name}"] = 2 * np.sqrt(np.square(each).sum()) / max(len(each), 1)
@@ -35,21 +35,21 @@ def allowances(total: Sums, catalogue: Catalogue, mdg_shares: Sequence[float]) -
     )
     items["exposure"], items["exposure_gap"] = _of_rate_and_gap(offered)
     items["opportunity"], items["opportunity_gap"] = _of_rate_and_gap(tests)
-    items["slot_share"], items["hit_share"] = _of_rate(slots[-1]), _of_rate(hits[-1])
-    metrics["bottom80_recall"] = _of_rate(total.tests[0, catalogue.bottom80].sum())
-    metrics["hit_coverage"] = _of_rate(catalogue.inside.sum())
+    items["slot_share"], items["hit_share"] = of_rate(slots[-1]), of_rate(hits[-1])
+    metrics["bottom80_recall"] = of_rate(total.tests[0, catalogue.bottom80].sum())
+    metrics["hit_coverage"] = of_rate(catalogue.inside.sum())
     metrics["rsp"], metrics["reo"] = _of_spread(slots[:-1], offered[:-1]), _of_spread(hits[:-1], tests[:-1])
     return [metrics, users, items]
 
 
-def _of_rate(chances: Array, worth: float = 1.0) -> Doubles:
+def of_rate(chances: Array, worth: float = 1.0) -> Doubles:
     return np.asarray(_EVENTS * worth / np.maximum(chances, 1))
 
 
 def _of_rate_and_gap(chances: Array, worth: float = 1.0) -> tuple[Doubles, Doubles]:
     """`chances` ends in everyone's."""
-    own = _of_rate(chances[:-1], worth)
-    return own, np.hypot(own, _of_rate(chances[-1] - chances[:-1], worth))
+    own = of_rate(chances[:-1], worth)
+    return own, np.hypot(own, of_rate(chances[-1] - chances[:-1], worth))
 
 
 def _of_spread(events: Doubles, chances: Doubles) -> Doubles:

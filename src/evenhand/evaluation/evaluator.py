@@ -96,10 +96,10 @@ class Evaluator:
 
     def accuracy(self, lists: Ranked | Codes, metric: str = "ndcg") -> Doubles:
         """Each user's own value; 0 for one who is not graded."""
-        return user_accuracy(self._rows(lists), self.shard.test, self.catalogue.k, metric)
+        return user_accuracy(self.rows(lists), self.shard.test, self.catalogue.k, metric)
 
     def sums(self, lists: Ranked | Codes, folds: int = 1) -> Sums:
-        return tally(self._rows(lists), self.shard, self.catalogue, folds)
+        return tally(self.rows(lists), self.shard, self.catalogue, folds)
 
     def values(self, lists: Ranked | Codes) -> dict[str, float | None]:
         """Every metric, without intervals."""
@@ -128,7 +128,8 @@ class Evaluator:
             items = items.hstack(self.data.item_table.drop("item", strict=False).get_columns())
         return summarise(sums, self.catalogue, user_groups, items, references, mdg_shares)
 
-    def _rows(self, lists: Ranked | Codes) -> Codes:
+    def rows(self, lists: Ranked | Codes) -> Codes:
+        """A list for every user."""
         if not isinstance(lists, Ranked):
             return lists
         rows = np.full((len(self.data.users), lists.items.shape[1]), -1, np.int32)

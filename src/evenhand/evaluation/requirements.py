@@ -31,13 +31,22 @@ def checked(require: str | Sequence[str], mdg_shares: Sequence[float] = (), more
     """One requirement or several, refused before any work if an audit could not judge them."""
     requirements = [require] if isinstance(require, str) else list(require)
     for requirement in requirements:
-        _parts(requirement, [*metric_names(mdg_shares), *more])
+        require_metric(requirement, [*metric_names(mdg_shares), *more])
     return requirements
+
+
+def require_metric(requirement: str, names: Collection[str]) -> None:
+    _parts(requirement, names)
 
 
 def metric_of(requirement: str) -> str:
     """Of one that is `checked`."""
     return _parts(requirement, None)[0]
+
+
+def spelled(name: str) -> str:
+    """As a requirement names it."""
+    return "".join(name.lower().split())
 
 
 def judge(requirement: str, metrics: Mapping[str, Estimate]) -> Verdict:
@@ -48,9 +57,11 @@ def judge(requirement: str, metrics: Mapping[str, Estimate]) -> Verdict:
 
 
 def _parts(requirement: str, names: Collection[str] | None) -> tuple[str, ...]:
-    match = _FORM.fullmatch("".join(requirement.lower().split()))
+    match = _FORM.fullmatch(spelled(requirement))
     if match is None:
         raise InputError(f"Cannot read the requirement {requirement!r}. Write it like 'gini<=0.8' or 'ndcg.low>=0.25'.")
     if names is not None and match[1] not in names:
-        raise InputError(f"The requirement {requirement!r} names no metric. Choose from: {', '.join(names)}.")
+        raise InputError(
+            f"The requirement {requirement!r} names no metric. Choose from: {', '.join(list(names)[:40])}."
+        )
     return match.groups("")

@@ -63,6 +63,8 @@ class Audit(Reportable):
     replicates: dict[str, Doubles]
     """Each metric without each bucket of users."""
     graded_by_bucket: Array
+    unlisted_by_bucket: Array
+    """The graded users without a list."""
     allowances: dict[str, float]
     """What each interval adds for events too rare for this sample to show."""
     requirements: list[Verdict] = field(default_factory=list)
@@ -111,6 +113,12 @@ class Audit(Reportable):
         if not np.array_equal(self._footing, before._footing):
             raise InputError(
                 "Two audits can be compared only when they have the same k, MDG depth, training data and test data."
+            )
+        unlisted = self.unlisted_by_bucket, before.unlisted_by_bucket
+        if not np.array_equal(*unlisted) and max(each.sum() for each in unlisted) > 0.01 * self.counts["graded_users"]:
+            raise InputError(
+                f"These audits' lists are for different users: {unlisted[0].sum():,.0f} and {unlisted[1].sum():,.0f} "
+                "users with test items have none. For the arms of an experiment, use `exposure` with `per`."
             )
         same_lists = self.items["slots"].equals(before.items["slots"]) and self.metrics == before.metrics
         return {
@@ -188,16 +196,7 @@ class Audit(Reportable):
         """
         if side not in get_args(Side):
             raise InputError(f"The groups are those of 'user' or 'item', not {side!r}.")
-        rows = [
-            {"group": group.name, **group.facts}
-            | {
-                name + suffix: end
-                for name, found in group.metrics.items()
-                for suffix, end in (("", found.value), ("_low", found.low), ("_high", found.high))
-            }
-            for group in getattr(self, f"{side}_groups")
-        ]
-        return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
+        return frame_of_groups(getattr(self, f"{side}_groups"))
 
     def to_dict(self) -> dict[str, Any]:
         """Give what `to_json` writes.
@@ -231,6 +230,19 @@ class Audit(Reportable):
             >>> result.to_json("audit.json")
         """
         write_json(self.to_dict(), path)
+
+
+def frame_of_groups(groups: list[GroupResult]) -> pl.DataFrame:
+    rows = [
+        {"group": group.name, **group.facts}
+        | {
+            name + suffix: end
+            for name, found in group.metrics.items()
+            for suffix, end in (("", found.value), ("_low", found.low), ("_high", found.high))
+        }
+        for group in groups
+    ]
+    return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
 
 
 def write_json(content: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

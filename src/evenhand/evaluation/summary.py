@@ -65,6 +65,7 @@ def summarise(
         _item_rows(items, total, catalogue),
         replicates,
         sums.of_users("graded")[:, -1],
+        sums.of_users("unlisted")[:, -1],
         {name: float(amount) for name, amount in extra[0].items()},
     )
 

@@ -162,6 +162,15 @@ def user_accuracy(lists: Codes, test: csr_array, k: int, metric: str) -> Doubles
     return accuracy_of_ranks(_ranks(lists, test), test, k, metric)
 
 
+def ndcg_and_exposure_by_item(lists: Codes, test: csr_array, k: int) -> tuple[Doubles, Doubles]:
+    """Each item's part of the graded users' summed NDCG, and of the discounts of their slots."""
+    sizes, n_items = np.diff(test.indptr), test.shape[1]
+    gains = _discounts(_ranks(lists, test), k) / _best_gains(sizes, k)[row_codes(test)]
+    shown = _as_pairs(lists[sizes > 0, :k], n_items)
+    by_item = np.bincount(test.indices, gains, n_items), np.bincount(shown.indices, _discounts(shown.data, k), n_items)
+    return by_item[0].astype(np.float64), by_item[1].astype(np.float64)
+
+
 def light_limit(activity: Array) -> float:
     """The median of those of the graded users' training counts that are above 0."""
     return float(np.median(activity[activity > 0])) if activity.any() else 0.0
@@ -192,16 +201,24 @@ def _ranks(lists: Codes, test: csr_array) -> Codes:
     return values_at(_as_pairs(lists, test.shape[1]), row_codes(test), test.indices)
 
 
+def discounts(ranks: Array) -> Doubles:
+    """How much a slot counts, by its rank from 1."""
+    return np.asarray(1 / np.log2(1.0 + ranks))
+
+
 def _discounts(ranks: Array, depth: int) -> Doubles:
-    """1 / log2(1 + rank), and 0 for no rank or one past `depth`."""
-    return np.r_[0, 1 / np.log2(np.arange(depth) + 2), 0].take(ranks, mode="clip")  # type: ignore[no-any-return]
+    """With 0 for no rank, or one past `depth`."""
+    return np.r_[0, discounts(np.arange(1, depth + 1)), 0].take(ranks, mode="clip")  # type: ignore[no-any-return]
 
 
 def _accuracy(ranks: Codes, test: csr_array, k: int) -> list[Array]:
     testers, n_tests, discounts = row_codes(test), np.maximum(np.diff(test.indptr), 1), _discounts(ranks, k)
     hits, gains = (np.bincount(testers, amounts, test.shape[0]) for amounts in (discounts > 0, discounts))
-    best = np.cumsum(_discounts(np.arange(k + 1), k)).take(n_tests, mode="clip")
-    return [hits / k, hits / n_tests, hits > 0, gains / best]
+    return [hits / k, hits / n_tests, hits > 0, gains / _best_gains(n_tests, k)]
+
+
+def _best_gains(n_tests: Array, k: int) -> Array:
+    return np.asarray(np.cumsum(_discounts(np.arange(k + 1), k)).take(n_tests, mode="clip"))
 
 
 def _value_of_hits(ranks: Codes, test: csr_array, k: int) -> Doubles:

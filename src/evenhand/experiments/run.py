@@ -1,7 +1,8 @@
 """The main job: split, train, audit, repair within a budget, audit again, and refit for shipping."""
 
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -150,6 +151,8 @@ def run(
     max_loss: float | None = None,
     strength: float | None = None,
     budget_on: BudgetMetric | None = None,
+    floors: Mapping[str, float] | None = None,
+    caps: Mapping[str, float] | None = None,
     k: int = 10,
     mdg_depth: int | None = None,
     content: Sequence[str] | None = None,
@@ -171,6 +174,7 @@ def run(
         max_loss: The budget, 0.03 by default.
         strength: In place of a budget.
         budget_on: `ndcg`, or `value` to hold the budget on the value of the hits, by `weight_column`.
+        floors, caps: Item groups' least and largest shares of the exposure, for `balance`. `*` is each group.
         k: The length of a list.
         mdg_depth: How deep MDG looks; by default `k`.
         content: The columns of `items` that content models read.
@@ -198,7 +202,8 @@ def run(
         )
     require = checked(require, more=LOSSES)
     method, start = _repair(repair, max_loss, strength, seed), None if model is None else named_model(model, seed)
-    method = method if budget_on is None else method.with_settings(budget_on=budget_on)
+    given = {"budget_on": budget_on, "floors": floors, "caps": caps}
+    method = method.with_settings(**{name: value for name, value in given.items() if value is not None})
     require_split(interactions, start)
     setup = EvaluationSetup.read(
         interactions,
@@ -218,6 +223,15 @@ def run(
         setup = setup.grouped_like(models[0])
     else:
         models = setup.trained(start or default_model(setup, seed, blend=not method.needs_every_score))
+        if (
+            start is None
+            and not method.has_enough_candidates(setup.context(models[-1]))
+            and models[-1].scorer.has_candidates
+        ):
+            logging.getLogger("evenhand").warning(
+                "Too few of blend's candidates count for the floors, so the model is als."
+            )
+            models = setup.trained(default_model(setup, seed))
     base = setup.graded_base(models)
     repaired = setup.repaired(method, models, base)
     del models

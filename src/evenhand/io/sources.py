@@ -68,7 +68,7 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyFrame", ArrowTable]
+Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyFrame", ArrowTable, Mapping[str, Any]]
 GroupColumns: TypeAlias = str | Sequence[str] | None
 """A column of a table of users or items. Several give the groups of each, and their intersections."""
 Side: TypeAlias = Literal["user", "item"]

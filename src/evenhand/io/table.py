@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from evenhand.limits import check_limit
 
 _log = logging.getLogger("evenhand")
 
+ROWS_IN_A_BATCH = 1 << 21
 Choice: TypeAlias = Mapping[str, str]
 """The name to give each loaded column, and its name in the table."""
 Loaded: TypeAlias = tuple[pl.DataFrame, Sequence[int]]
@@ -33,6 +35,8 @@ class Table:
     first_row: int = 1
     """The number that the user's editor shows for the first row of data."""
     separator: str | None = None
+    stream: Callable[[Choice], Iterator[Loaded]] | None = None
+    """`fetch` a part at a time, where the table can be read so."""
     _chosen: Choice = field(default_factory=dict)
     _left_out: Sequence[int] | Array = ()
 
@@ -66,11 +70,7 @@ class Table:
         return chosen
 
     def load(self, chosen: Choice, *, may_be_empty: bool = False) -> pl.DataFrame:
-        rivals = {
-            f"{role}\x1f{rival}": rival
-            for role, column in chosen.items()
-            for rival in self.wanted.rivals(self.columns, role, column)
-        }
+        rivals = self._rivals(chosen)
         with reading(self.name):
             frame, self._left_out = self.fetch({**chosen, **rivals})
         self._chosen = chosen
@@ -82,6 +82,19 @@ class Table:
         if frame.is_empty() and not may_be_empty:
             raise InputError(f"{self.name}: there are no rows of data.")
         return frame
+
+    def batches(self, chosen: Choice) -> Iterator[tuple[pl.DataFrame, "Table"]]:
+        """`load` for a table of any size: each part, with a table that gives its rows' numbers in the file."""
+        if self.stream is None:
+            yield self.load(chosen), self
+            return
+        first_row = self.first_row
+        with reading(self.name):
+            for loaded in self.stream({**chosen, **self._rivals(chosen)}):
+                part = replace(self, fetch=partial(lambda loaded, _: loaded, loaded), first_row=first_row)
+                first_row += len(loaded[0]) + len(loaded[1])
+                if len(frame := part.load(chosen, may_be_empty=True)):
+                    yield frame, part
 
     def without(self, frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
         """The loaded frame less the marked rows. Later messages still give the others' numbers in the file."""
@@ -119,6 +132,13 @@ class Table:
 
     def warn(self, note: str) -> None:
         _log.warning(f"{self.name}: {note}")
+
+    def _rivals(self, chosen: Choice) -> Choice:
+        return {
+            f"{role}\x1f{rival}": rival
+            for role, column in chosen.items()
+            for rival in self.wanted.rivals(self.columns, role, column)
+        }
 
     def _how_to_name(self, role: str) -> str:
         if not hasattr(self.wanted.options, f"{role}_column"):

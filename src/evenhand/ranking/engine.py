@@ -100,6 +100,7 @@ def check_k(k: int) -> None:
 def top_k(scorer: Scorer, request: Request) -> Ranked:
     """Each user's best unseen items: at most k, ties to the lower code, whatever else is in the batch."""
     users, pool = request.users, request.pool
+    scorer = scorer if pool is None else scorer.among(pool)
     width = max(1, min(request.k, request.seen.shape[1] if pool is None else len(pool)))
     if len(users) > _BLOCK_USERS:
         check_memory(8 * len(users) * width, f"ranking {width:,} items for {len(users):,} users")

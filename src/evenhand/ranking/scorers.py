@@ -90,6 +90,10 @@ class Scorer(ABC):
         """The scorer whose user n is `users[n]`."""
         return _SomeUsers(self, users)
 
+    def among(self, pool: Codes) -> "Scorer":
+        """The scorer to rank this pool with. One that has candidates may have a better way for some pools."""
+        return self
+
     def transposed(self) -> "Scorer":
         """With users and items swapped."""
         return _Transposed(self) if self.table is None else TableScorer(csr_array(self.table.T))
@@ -376,6 +380,9 @@ class ChangedScorer(Scorer):
     def pairs(self, users: Codes, items: Codes) -> Floats:
         return self.changed(self.base.pairs(users, items), users, items)
 
+    def among(self, pool: Codes) -> Scorer:
+        return self if (base := self.base.among(pool)) is self.base else replace(self, base=base)
+
     def on_gpu(self) -> Scorer:
         return replace(self, base=self.base.on_gpu())
 
@@ -420,6 +427,9 @@ class _SomeUsers(Scorer):
 
     def candidates(self, users: Codes) -> csr_array:
         return self.whole.candidates(self.users[users])
+
+    def among(self, pool: Codes) -> Scorer:
+        return self if (whole := self.whole.among(pool)) is self.whole else whole.of_users(self.users)
 
     def block(self, users: Codes, items: Codes) -> Floats:
         return self.whole.block(self.users[users], items)

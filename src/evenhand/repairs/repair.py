@@ -93,6 +93,10 @@ Example:
         """Whether it may have to list items that are among nobody's candidates."""
         return False
 
+    def has_enough_candidates(self, context: RepairContext) -> bool:
+        """Whether this model's candidates can carry the repair's targets."""
+        return True
+
     def learn(self, context: RepairContext, valid: HeldOut | None) -> Model:
         """`fit` in codes."""
         return self.learn_windows(context, [] if valid is None else [(context, valid)])
@@ -150,7 +154,8 @@ Example:
         else:
             curve = [validation.trial(0.0), *([trial(strength)] if strength else [])]
         metric = validation.last.metric
-        search = Search(max_loss, tuple(curve), metric, validation.later and metric == "ndcg")
+        tuned = tuple(name for name, value in self if value is None and getattr(method, name) is not None)
+        search = Search(max_loss, tuple(curve), metric, validation.later and metric == "ndcg", tuned=tuned)
         return method.apply(context, strength, search, results.get(strength))
 
     def tuned(self, context: RepairContext, validation: Validation | None) -> Self:

@@ -1,4 +1,4 @@
-"""Give a model later users, items or interactions, and refresh its repair without a new search."""
+"""Give a model later users, items or interactions, and refresh its repairs."""
 
 from collections.abc import Sequence
 from typing import Any, Unpack
@@ -7,6 +7,7 @@ import numpy as np
 
 from evenhand.arrays import Codes
 from evenhand.data.dataset import each
+from evenhand.data.splitting.held_out import HeldOut
 from evenhand.data.update import DatasetUpdate
 from evenhand.errors import InputError
 from evenhand.io.columns import is_usual
@@ -28,13 +29,16 @@ def update(
     item_factors: Any = None,
     exclude: Source | Sequence[Source] | None = None,
     pool: Source | None = None,
+    valid: Source | None = None,
+    retrain: bool = False,
     **rule: Unpack[RuleOptions],
 ) -> Model:
-    """Give a model later interactions, users or items. Its repairs keep their settings and strengths.
+    """Give a model later interactions, users or items, and refresh its repairs.
 
     Args:
         model: The model.
-        interactions: Later interactions, or the whole log. An event that the model has counts once.
+        interactions: Later interactions, or the whole log. An event that the model has counts once. Rows with
+            a false label, or of kind impression, count as non-clicks of the items on trial.
         users: A table of later users, or of new values for known ones.
         items: The same of items.
         user_factors: For an imported model, those of later users. A `factors` column in `users` also serves.
@@ -42,6 +46,9 @@ def update(
         exclude: As in a repair's `fit`.
         pool: The items to repair for. By default, a pool of new items moves on to those of them that are still new, and
             the later new ones.
+        valid: Fresh held-out interactions. They choose each repair's open settings and strength again. Without
+            them, those stay.
+        retrain: Train the model again on all its events, with its settings, in place of a quick update.
         **rule: Changes to the model's own `EventRule`.
 
     Returns:
@@ -51,12 +58,17 @@ def update(
         >>> eh.update(model, interactions=split.valid).data.train.nnz > model.data.train.nnz
         True
     """
-    if all(given is None for given in (interactions, users, items, user_factors, item_factors, exclude, pool)):
+    if (
+        all(given is None for given in (interactions, users, items, user_factors, item_factors, exclude, pool, valid))
+        and not retrain
+    ):
         raise InputError("There is nothing to update with: give `items`, `users` or `interactions`.")
     sources: dict[Side, Any] = {"user": users, "item": items}
     factors: dict[Side, Any] = {"user": user_factors, "item": item_factors}
     tables = {side: read_side_table(source, side) for side, source in sources.items() if source is not None}
     if model.trainer.method == "import":
+        if retrain:
+            raise InputError("An imported model cannot be trained here. Import its new factors or scores.")
         for side, table in tables.items():
             if "factors" in table.columns and factors[side] is None:
                 learned = [name for name in table.columns if name == "factors" or is_usual(name, "bias")]
@@ -74,11 +86,16 @@ def update(
     )
     seen = changes.after.seen(exclude) if each(exclude) else None
     codes = None if pool is None else changes.after.pool(pool)
-    updated: Model = model.trainer.build().extend(model.unrepaired, changes)
+    trainer, held_out = model.trainer.build(), None if valid is None else HeldOut.read(changes.after, valid)
+    updated: Model = trainer.learn(changes.after, None) if retrain else trainer.extend(model.unrepaired, changes)
     for earlier in model.repairs:
         own_pool = _later_pool(earlier.pool, changes) if codes is None else codes
         context = RepairContext(updated, earlier.k, earlier.mdg_depth, own_pool, earlier.stage, changes, seen=seen)
-        updated = earlier.recipe.build().apply(context, earlier.strength, earlier.search)
+        repair = earlier.recipe.build()
+        if held_out is None:
+            updated = repair.apply(context, earlier.strength, earlier.search)
+        else:
+            updated = repair.with_settings(**dict.fromkeys(earlier.tuned)).learn(context, held_out)
     return updated
 
 

@@ -156,8 +156,8 @@ def _assumptions(settings: dict[str, Any]) -> list[Block]:
         "Looking": f"A user looks at rank r of a row with chance r to the power −{settings['position_bias']:g}, "
         "whatever the other slots hold.",
         "Clicks": f"A user clicks what they look at and want, and finds nothing unaided. What they pass over {again}.",
-        "Training": "Each round, from scratch, on the start and all clicks. Settings and strengths are chosen once, on "
-        "held-out pairs.",
+        "Training": "Each round, from scratch, on the start and all clicks. A model's settings are chosen once, and a "
+        "repair's strength in each round, on held-out pairs.",
     }
     return [facts(assumed)]
 
@@ -175,5 +175,5 @@ def _provenance(settings: dict[str, Any]) -> list[Block]:
                 title, own = f"{chosen['policy']}, {row}", chosen[row]
                 blocks.append(method_facts(title, own["model"]))
                 if "repair" in own:
-                    blocks.append(method_facts(title, own["repair"], {"strength": own["strength"]}))
+                    blocks.append(method_facts(title, own["repair"], {"strength": own["strengths"][-1]}))
     return ["The settings of the first seed; simulation.json has every seed's.", *blocks]

@@ -47,6 +47,7 @@ class Search(NamedTuple):
     metric: str = "ndcg"
     covers_light_users: bool = False
     adapts: bool = True
+    tuned: tuple[str, ...] = ()
 
 
 @stored("fitted-repair")
@@ -71,10 +72,12 @@ class FittedRepair:
     """Whether the lighter half of the users was held to the budget by itself."""
     adapts: bool = False
     """Whether longer lists and other pools get prices of their own. Models of format 1 keep the lists that they had."""
+    tuned: tuple[str, ...] = ()
+    """The settings that validation data chose."""
 
     @property
     def search(self) -> Search:
-        return Search(self.max_loss, self.curve, self.metric, self.covers_light_users, self.adapts)
+        return Search(self.max_loss, self.curve, self.metric, self.covers_light_users, self.adapts, self.tuned)
 
     def __repr__(self) -> str:
         budget = "" if self.max_loss is None else f" for a budget of {self.max_loss:.1%}"

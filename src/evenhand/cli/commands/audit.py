@@ -25,8 +25,8 @@ def audit(
     k: options.K = 10,
     mdg_depth: options.MdgDepth = None,
     repeats: options.Repeats = None,
-    json: Annotated[Path | None, Option(help="Write the audit as JSON.")] = None,
-    html: Annotated[Path | None, Option(help="Write the report.")] = None,
+    json: options.Json = None,
+    html: options.Html = None,
     require: options.Require = None,
 ) -> None:
     """Measure lists' accuracy and fairness, with 95% intervals."""

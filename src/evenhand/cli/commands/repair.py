@@ -29,12 +29,22 @@ def repair(
     max_loss: options.MaxLoss = None,
     strength: options.Strength = None,
     budget_on: options.BudgetOn = None,
+    floors: options.Floors = None,
+    caps: options.Caps = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
 ) -> None:
     """Make a model fairer, within an accuracy budget."""
     chosen = method_with(
-        method, REPAIRS, settings, max_loss=max_loss, strength=strength, budget_on=budget_on, seed=seed
+        method,
+        REPAIRS,
+        settings,
+        max_loss=max_loss,
+        strength=strength,
+        budget_on=budget_on,
+        floors=options.shares(floors),
+        caps=options.shares(caps),
+        seed=seed,
     )
     with writing(out):
         repaired = chosen.fit(
@@ -62,10 +72,14 @@ def update(
     item_factors: Annotated[Path | None, Option(help="Later items' factors, for an imported model.")] = None,
     exclude: options.Exclude = None,
     pool: options.Pool = None,
+    valid: Annotated[Path | None, Option(help="Fresh held-out interactions, to search the budget again.")] = None,
+    retrain: Annotated[
+        bool, Option("--retrain", help="Train again on all events, in place of a quick update.")
+    ] = False,
 ) -> None:
     """Give a model later items, users or interactions.
 
-    Its repair is refreshed at the same strength.
+    Its repair is refreshed, and keeps its strength unless --valid is given.
     """
     with writing(out):
         updated = eh.update(
@@ -77,5 +91,9 @@ def update(
             item_factors=files(item_factors),
             exclude=files.each(exclude) or None,
             pool=files(pool),
+            valid=files(valid),
+            retrain=retrain,
         )
+        if valid is not None and updated.repair is not None:
+            show_curve(updated.repair)
         saved(updated, out)

@@ -31,6 +31,8 @@ def run(
     max_loss: options.MaxLoss = None,
     strength: options.Strength = None,
     budget_on: options.BudgetOn = None,
+    floors: options.Floors = None,
+    caps: options.Caps = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A setting of the repair, or model.NAME=VALUE. Repeatable."),
@@ -59,7 +61,15 @@ def run(
         test_from=test_from,
         model=method_with(model, MODELS, for_model, seed=seed) if model and for_model else model,
         repair=method_with(
-            repair, REPAIRS, for_repair, max_loss=max_loss, strength=strength, budget_on=budget_on, seed=seed
+            repair,
+            REPAIRS,
+            for_repair,
+            max_loss=max_loss,
+            strength=strength,
+            budget_on=budget_on,
+            floors=options.shares(floors),
+            caps=options.shares(caps),
+            seed=seed,
         ),
         k=k,
         mdg_depth=mdg_depth,

@@ -1,7 +1,7 @@
 """One seed of a comparison: each model alone and with each repair, chosen on validation data, graded on test data."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from evenhand.experiments.setup import EvaluationSetup
 from evenhand.models.trainer import Trainer
 from evenhand.progress import track
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
-from evenhand.repairs.budget.margin import lasting
+from evenhand.repairs.budget.margin import SAFETY, lasting
 from evenhand.repairs.budget.search import Validation
 from evenhand.repairs.context import RepairResult
 from evenhand.repairs.repair import Repair
@@ -126,7 +126,7 @@ class Round:
         if candidate is not reference:
             validation = _validated(chosen, candidate, reference)
             # What the search added to the plain bound counts against this budget too.
-            validation["bound"] += max(trial.bound - candidate.validation.bound(trial.loss, trial.error), 0)
+            validation["bound"] += max(trial.bound - trial.loss - SAFETY * trial.error, 0)
         return {
             "settings": chosen.recipe.settings,
             "strength": chosen.repair.strength,
@@ -155,10 +155,11 @@ def _validated(repaired: Model | None, candidate: FittedCandidate, reference: Fi
         by_user[users.codes(evaluator.user_ids)] = evaluator.accuracy(lists, result)
         after.append(by_user[users.codes(theirs.user_ids)])
     paired = reference.validation.paired(after)
-    bound = reference.validation.bound(lasting(paired.by_window), paired.loss.error)
+    bound = lasting(paired.by_window) + SAFETY * paired.loss.error
     return {"loss": paired.loss.value, "bound": bound, "metrics": evaluator.known.values(lists)}
 
 
 def _tested(audit: Audit, reference: Audit) -> dict[str, Any]:
     """Every metric, and `loss`: the share of the reference's NDCG that is lost, with a paired interval."""
+    audit = replace(audit, unlisted_by_bucket=reference.unlisted_by_bucket)  # Both were asked for the same users.
     return {name: asdict(found) for name, found in {"loss": audit.loss(reference), **audit.metrics}.items()}

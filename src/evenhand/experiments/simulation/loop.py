@@ -1,10 +1,8 @@
 """One policy in one world, round after round."""
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,57 +10,14 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.groups import whole_share
-from evenhand.data.pairs import column_counts, keep_pairs, no_pairs, positions, row_codes, union
-from evenhand.data.splitting.held_out import HeldOut
+from evenhand.data.pairs import column_counts, no_pairs, positions, row_codes, union
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.evaluation.metrics import gini, ratio
-from evenhand.experiments.simulation.world import World
-from evenhand.models.trainer import Trainer
-from evenhand.ranking.engine import Request
-from evenhand.repairs.context import RepairContext
-from evenhand.repairs.repair import Repair
+from evenhand.experiments.simulation.row import Row
+from evenhand.experiments.simulation.world import World, as_table
+from evenhand.progress import notes_held_back
 
 _AUDITED = ("gini", "reo", "coverage", "head_share")
-
-
-@dataclass(eq=False)
-class Row:
-    """One row of slots. Its settings and strength are chosen in the first round, and kept for each later training."""
-
-    world: World
-    trainer: Trainer
-    repair: Repair | None
-    k: int
-    strength: float | None = None
-    chosen: dict[str, Any] = field(default_factory=dict)
-    """What the first round settled on."""
-
-    def lists(self, log: csr_array, seen: csr_array, known: Mask, arrivals: Mask | None = None) -> Codes:
-        """Train on the items `known`, and rank them; or, given `arrivals`, rank only those."""
-        world, first = self.world, not self.chosen
-        judged = known if arrivals is None else world.trial_items & first
-        data, items = world.view(log, known if arrivals is None else known | arrivals | judged)
-        valid = keep_pairs(world.valid, judged[world.valid.indices])[:, items] if first else None
-        valid = valid if valid is not None and valid.nnz else None
-        pool = None if arrivals is None else np.flatnonzero(arrivals[items]).astype(np.int32)
-        model, left_out = self.trainer.learn(data, valid), seen[:, items]
-        if first:
-            self.trainer, self.chosen = model.recipe.build(), {"model": vars(model.recipe)}
-        if pool is not None:
-            model.require_scores(pool)
-        if self.repair is not None:
-            # A repair that counted on the pairs that users have passed over would take the same slots away twice.
-            context = RepairContext(model, self.k, self.k, pool, refit=not first, seen=None if first else left_out)
-            model = (
-                self.repair.learn(context, None if valid is None else HeldOut(valid))
-                if self.strength is None
-                else self.repair.apply(context, self.strength)
-            )
-            assert model.repair is not None
-            self.repair, self.strength = model.recipe.build(), model.repair.strength
-            self.chosen |= {"repair": vars(model.recipe), "strength": self.strength}
-        ranked = model.rank(Request.everyone(left_out, self.k, pool)).items
-        return np.where(ranked >= 0, items[ranked], np.int32(-1))
 
 
 class Round(NamedTuple):
@@ -71,17 +26,22 @@ class Round(NamedTuple):
 
 
 def play(world: World, main: Row, shelf: Row | None) -> Iterator[Round]:
-    log, seen = world.history, union(world.history, world.valid)
+    log = seen = world.history
     earlier_clicks = 0
     for round_ in range(1, world.conditions.rounds + 1):
         on_sale, arrivals = world.arrival <= round_, world.arrival == round_
-        with nullcontext() if round_ == 1 else _warnings_only():
+        with nullcontext() if round_ == 1 else notes_held_back():
             known = on_sale if shelf is None else on_sale & ~arrivals
-            rows = [main.lists(log, seen, known), *([shelf.lists(log, seen, known, arrivals)] if shelf else [])]
+            rows = [main.lists(known, seen, world.validation(seen, round_))]
+            if shelf is not None:
+                rows.append(shelf.lists(on_sale | world.trial_items, seen, world.trial_wants, arrivals))
         looked, clicked = (
             union(no_pairs(log.shape), *pairs)
             for pairs in zip(*(world.browse(lists, round_, n) for n, lists in enumerate(rows)), strict=True)
         )
+        looks = as_table(looked).with_columns(click=positions(clicked, row_codes(looked), looked.indices) >= 0)
+        for row in filter(None, (main, shelf)):
+            row.observe(looks)
         page = np.hstack(rows)
         audited = _audited(world, page, log, seen, on_sale)
         log, seen = union(log, clicked), union(seen, clicked if world.conditions.repeats else looked)
@@ -98,27 +58,12 @@ def play(world: World, main: Row, shelf: Row | None) -> Iterator[Round]:
         yield Round(metrics, _cohorts(world, new, slots, column_counts(clicked), counts))
 
 
-@contextmanager
-def _warnings_only() -> Iterator[None]:
-    """Each training would say again which content it reads."""
-
-    def is_warning(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.WARNING
-
-    logger = logging.getLogger("evenhand")
-    logger.addFilter(is_warning)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_warning)
-
-
 def _audited(world: World, page: Codes, log: csr_array, seen: csr_array, on_sale: Mask) -> dict[str, float | None]:
     """The audit's own metrics, with the wanted pairs that could still be shown as the test data."""
-    truth = world.data.train
-    still_open = keep_pairs(truth, positions(seen, row_codes(truth), truth.indices) < 0)
     pool = np.flatnonzero(on_sale).astype(np.int32)
-    evaluator = Evaluator.of(world.data.with_pairs(log), still_open, k=page.shape[1], seen=seen, pool=pool)
+    evaluator = Evaluator.of(
+        world.data.with_pairs(log), world.still_wanted(seen), k=page.shape[1], seen=seen, pool=pool
+    )
     # A short main list leaves a hole before the shelf, and the audit takes a list to end at its first.
     values = evaluator.values(np.take_along_axis(page, np.argsort(page < 0, axis=1, kind="stable"), axis=1))
     return {name: values[name] for name in _AUDITED}

@@ -11,8 +11,9 @@ from evenhand import registry
 from evenhand.data.dataset import Dataset
 from evenhand.data.synthetic import Marketplace, marketplace
 from evenhand.errors import InputError
-from evenhand.experiments.simulation.loop import Row, play
+from evenhand.experiments.simulation.loop import play
 from evenhand.experiments.simulation.result import OUTPUTS, TERMS, Simulation
+from evenhand.experiments.simulation.row import Row
 from evenhand.experiments.simulation.world import Conditions, World, with_wishes
 from evenhand.io.output.atomic import check_folder
 from evenhand.io.readers.event_rule import EventRule

@@ -1,6 +1,6 @@
 """The world of a simulation: what users want, which of it is known at the start, and when each item arrives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -10,16 +10,14 @@ from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Mask
 from evenhand.data.dataset import Dataset
-from evenhand.data.events import Events
 from evenhand.data.groups import whole_share
-from evenhand.data.ids import Ids
-from evenhand.data.pairs import keep_pairs, pair_matrix, positions
+from evenhand.data.pairs import keep_pairs, pair_matrix, positions, row_codes
 from evenhand.data.synthetic import Marketplace
 from evenhand.errors import InputError
 from evenhand.method import Method
 
 VALID_SHARE = 0.1
-"""Of the pairs of the first items. They choose settings and strengths, and are never shown, clicked or trained on."""
+"""Of the wants that are still open, drawn anew each round. They choose settings and strengths, and nothing else."""
 NEVER = np.iinfo(np.int32).max
 _CHOICES_PER_INTERACTION = 5
 
@@ -48,9 +46,8 @@ class World:
     arrival: Codes
     """The round in which each item goes on sale; 0 for the first items."""
     history: csr_array
-    valid: csr_array
     trial_items: Mask
-    """A cohort that never goes on sale. All its pairs are in `valid`, to choose the shelf's settings."""
+    """A cohort that never goes on sale. Its wants are the shelf's validation data."""
     conditions: Conditions
     seed: int
 
@@ -70,21 +67,29 @@ class World:
         truth = data.train
         arrives, draws = arrival[truth.indices], random.random(truth.nnz)
         history = keep_pairs(truth, (arrives == 0) & (draws < conditions.history))
-        valid = keep_pairs(truth, ((arrives == 0) & (draws >= 1 - VALID_SHARE)) | (arrives == NEVER))
         if not history.nnz:
             raise InputError(f"Of {truth.nnz:,} interactions none is left to start from. Raise `history`.")
-        return cls(data, arrival, history, valid, arrival == NEVER, conditions, seed)
+        return cls(data, arrival, history, arrival == NEVER, conditions, seed)
 
-    def view(self, log: csr_array, visible: Mask) -> tuple[Dataset, Codes]:
-        """What a policy knows: the log, and no item that is yet to come. Also the world's code of each of its items."""
-        items, table = np.flatnonzero(visible).astype(np.int32), self.data.item_table
-        known = replace(
-            self.data,
-            items=Ids(pl.Series("item", items)),
-            events=Events.of_pairs(log[:, items]),
-            item_table=None if table is None else table[items],
-        )
-        return known, items
+    def still_wanted(self, seen: csr_array) -> csr_array:
+        truth = self.data.train
+        return keep_pairs(truth, positions(seen, row_codes(truth), truth.indices) < 0)
+
+    def validation(self, seen: csr_array, round_: int) -> csr_array:
+        wants = self.still_wanted(seen)
+        return keep_pairs(wants, np.random.default_rng([self.seed, round_, 2]).random(wants.nnz) < VALID_SHARE)
+
+    @property
+    def trial_wants(self) -> csr_array:
+        return keep_pairs(self.data.train, self.trial_items[self.data.train.indices])
+
+    @property
+    def users_table(self) -> pl.DataFrame:
+        """A policy knows users and items by their codes here."""
+        return _with_codes(self.data.user_table, "user", len(self.data.users))
+
+    def items_table(self, known: Mask) -> pl.DataFrame:
+        return _with_codes(self.data.item_table, "item", len(known)).filter(known)
 
     def browse(self, lists: Codes, round_: int, row: int) -> tuple[csr_array, csr_array]:
         """The pairs that users look at in one row of slots, and those that they click.
@@ -102,6 +107,14 @@ class World:
     def audience(self) -> Array:
         """How many users want each item."""
         return self.data.item_counts
+
+
+def as_table(pairs: csr_array) -> pl.DataFrame:
+    return pl.DataFrame({"user": row_codes(pairs), "item": pairs.indices}).cast(pl.Int64)
+
+
+def _with_codes(table: pl.DataFrame | None, side: str, size: int) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series(side, np.arange(size)), *(() if table is None else table)])
 
 
 def with_wishes(data: Dataset, market: Marketplace, seed: int) -> Dataset:

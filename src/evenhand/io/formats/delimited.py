@@ -19,7 +19,7 @@ from evenhand.errors import InputError
 from evenhand.io.columns import Wanted
 from evenhand.io.formats.headers import SAMPLE_ROWS, Header, Rows, find_header, header_row
 from evenhand.io.formats.movielens import LAYOUTS
-from evenhand.io.table import Choice, Loaded, Table, blank_rows, reading, selected
+from evenhand.io.table import ROWS_IN_A_BATCH, Choice, Loaded, Table, blank_rows, reading, selected
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _SEPARATORS = ("::", "\t", ";", ",", "|", " ")
 _UNIT = "\x1f"  # Stands in for a separator of several bytes, which no CSV parser takes.
 _SPARE = "\x1fspare"
+_STREAMED_FROM = 1 << 27
+"""Bytes. A smaller file is read whole, which also mends stray quotes."""
 _WHOLE = ("user", "item", "rank", "timestamp")
 _DECIMAL = ("rating", "score")
 
@@ -96,7 +98,13 @@ def open_delimited(text: Text, wanted: Wanted) -> Table:
                 return body.load(body.direct(recode=old_line_ends), chosen)
         return body.load(body.requoted(), chosen)
 
-    return Table(text.name, header.names, fetch, wanted, False, header.start + 1, separator)
+    def stream(chosen: Choice) -> Iterator[Loaded]:
+        return body.stream(body.direct(recode=old_line_ends), chosen)
+
+    is_large = isinstance(text.content, Path) and text.content.stat().st_size > _STREAMED_FROM and not irregular
+    return Table(
+        text.name, header.names, fetch, wanted, False, header.start + 1, separator, stream if is_large else None
+    )
 
 
 def _adjacency(text: Text, lines: list[str], wanted: Wanted) -> Table | None:
@@ -211,10 +219,18 @@ class _Body:
             else:
                 return pl.concat(parts) if parts else pl.DataFrame(schema=dict.fromkeys(chosen, pl.String)), left_out
 
-    def _batches(self, rows: pl.LazyFrame, left_out: list[int]) -> Iterator[pl.DataFrame]:
+    def stream(self, rows: pl.LazyFrame, chosen: Choice) -> Iterator[Loaded]:
+        left_out: list[int] = []
+        start = 0
+        for batch in self._batches(rows, left_out, ROWS_IN_A_BATCH):
+            yield selected(batch, chosen), [row - start for row in left_out]
+            start += len(batch) + len(left_out)
+            left_out.clear()
+
+    def _batches(self, rows: pl.LazyFrame, left_out: list[int], size: int | None = None) -> Iterator[pl.DataFrame]:
         # Every column is parsed: asked for a few, Polars passes over surplus cells and rows after a stray quote.
         offset, names = 0, self.header.names
-        for batch in rows.collect_batches():
+        for batch in rows.collect_batches(chunk_size=size):
             first, start = batch.to_series(0), offset
             offset += len(batch)
             spare = batch[_SPARE]

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from evenhand.errors import InputError
 from evenhand.io.columns import Wanted, listed
 from evenhand.io.formats.delimited import Text, open_delimited
 from evenhand.io.sources import File, as_file
-from evenhand.io.table import Choice, Loaded, Table, reading, selected
+from evenhand.io.table import ROWS_IN_A_BATCH, Choice, Loaded, Table, reading, selected
 from evenhand.limits import check_limit, check_memory
 
 _NO_OPTIONS = File("")
@@ -207,14 +207,24 @@ def _open_lazy(rows: pl.LazyFrame, name: str, wanted: Wanted, *, counted: bool =
             count = rows.select(pl.len()).collect().item()
             check_limit("rows", count, name)
             check_memory(4 * count * len(chosen), f"reading the {count:,} rows of {name}")
-        return rows.select(pl.nth(columns.index(old)).alias(new) for new, old in chosen.items()).collect(), ()
+        return picked(chosen).collect(), ()
 
-    return Table(name, columns, fetch, wanted)
+    def picked(chosen: Choice) -> pl.LazyFrame:
+        return rows.select(pl.nth(columns.index(old)).alias(new) for new, old in chosen.items())
+
+    def stream(chosen: Choice) -> Iterator[Loaded]:
+        return ((batch, ()) for batch in picked(chosen).collect_batches(chunk_size=ROWS_IN_A_BATCH))
+
+    return Table(name, columns, fetch, wanted, stream=stream)
 
 
 def _open_frame(source: Any, name: str, wanted: Wanted) -> Table:
     if isinstance(source, pl.DataFrame):
-        return Table(name, source.columns, lambda chosen: (selected(source, chosen), ()), wanted)
+
+        def stream(chosen: Choice) -> Iterator[Loaded]:
+            return ((batch, ()) for batch in selected(source, chosen).iter_slices(ROWS_IN_A_BATCH))
+
+        return Table(name, source.columns, lambda chosen: (selected(source, chosen), ()), wanted, stream=stream)
     pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
     if pandas is not None and isinstance(source, pandas.DataFrame):
         return _open_pandas(source, name, wanted)

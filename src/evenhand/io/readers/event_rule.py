@@ -178,7 +178,7 @@ class EventRule:
 
     def _labels(self, column: pl.Series, table: Table) -> Doubles | None:
         if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-            column = column.cast(pl.String).str.strip_chars().str.to_lowercase().replace(_TRUTH)
+            column = truth_as_digits(column)
             maybe_a_name = self.label_column is None and key(table.source_name("label")) in _ALSO_DESCRIBE_ITEMS
             if maybe_a_name and not column.is_in(["0", "1", "0.0", "1.0", "0,0", "1,0"]).any():
                 is_a_kind = column.is_in([*_USUAL_WEIGHTS, "positive", "negative"]).any()
@@ -186,6 +186,10 @@ class EventRule:
                     return None
         advice = "A label is true or false, or a number. Give the column as `event_column`, or `label_column='none'`."
         return cells.numbers(column, table, advice).cast(pl.Float64).to_numpy()
+
+
+def truth_as_digits(text: pl.Series) -> pl.Series:
+    return text.cast(pl.String).str.strip_chars().str.to_lowercase().replace(_TRUTH)
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""Read a log of interactions into its positives and its rejections."""
+"""Read a log of interactions into its positives, its rejections and its non-clicks."""
 
 import logging
 from collections.abc import Sequence
@@ -31,6 +31,8 @@ class Log:
     rejected: pl.DataFrame | None = None
     """`user, item[, timestamp]` of what was rated low, disliked or returned."""
     rule: EventRule = field(default_factory=EventRule)
+    non_clicks: pl.DataFrame | None = None
+    """`user, item` of the rows whose label or kind is neither."""
 
     @classmethod
     def joined(cls, logs: Sequence["Log"]) -> Self:
@@ -46,7 +48,7 @@ class Log:
         rejected, earlier = self.rejected, pl.col("timestamp") < time
         if rejected is not None and "timestamp" in rejected.columns:
             rejected = rejected.filter(earlier)
-        return replace(self, positives=self.positives.filter(earlier), rejected=rejected)
+        return replace(self, positives=self.positives.filter(earlier), rejected=rejected, non_clicks=None)
 
 
 LogSource: TypeAlias = Source | Log
@@ -59,8 +61,8 @@ def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return filled[0] if len(filled) == 1 else pl.concat([f.select(shared) for f in filled], how="vertical_relaxed")
 
 
-def rejections_of(*tables: pl.DataFrame | None) -> pl.DataFrame | None:
-    """The distinct pairs of some tables of rejections; None where there is none."""
+def distinct_pairs(*tables: pl.DataFrame | None) -> pl.DataFrame | None:
+    """The distinct pairs of some tables; None where there is none."""
     filled = [table.select("user", "item") for table in tables if table is not None and len(table)]
     return stacked(filled).unique(maintain_order=True) if filled else None
 
@@ -140,7 +142,10 @@ def _read(table: Table, rule: EventRule, *, times: bool, may_be_empty: bool) -> 
     frame = frame.with_columns(**{name: column for name, column in verdicts.columns.items() if name != "value"})
     if "value" in verdicts.columns and "value" not in chosen:
         frame = frame.with_columns(value=verdicts.columns["value"])
-    matters = verdicts.positive | verdicts.rejected
+    matters, non_clicks = verdicts.positive | verdicts.rejected, None
+    if not matters.all() and {"label", "event"} & chosen.keys():
+        shown = frame.select("user", "item").filter(~matters & ~is_blank(frame["item"], typed=table.typed).to_numpy())
+        non_clicks = pl.DataFrame([clean_ids(ids, table) for ids in shown])
     frame, positive = table.without(frame, pl.Series(~matters)), verdicts.positive[matters]
     columns = [clean_ids(frame[side], table) for side in ("user", "item")]
     for name in (name for name in COLUMNS[2:] if name in frame.columns):
@@ -155,11 +160,11 @@ def _read(table: Table, rule: EventRule, *, times: bool, may_be_empty: bool) -> 
             columns.append(values)
     rows = pl.DataFrame(columns)
     if positive.all():
-        return Log(rows, None, rule)
+        return Log(rows, None, rule, non_clicks)
     rejected = rows.filter(~positive).select(name for name in ("user", "item", "timestamp") if name in rows.columns)
     if "timestamp" in rows.columns:
         rejected = rejected.with_columns(pl.col("timestamp").fill_null(rows["timestamp"].min()))
-    return Log(rows.filter(positive), rejected, rule)
+    return Log(rows.filter(positive), rejected, rule, non_clicks)
 
 
 def _say_what_counted(verdicts: Verdicts, n_rows: int, table: Table) -> None:

@@ -1,5 +1,6 @@
 """Some users' candidates, and the features of any of their pairs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,7 +28,7 @@ class Features:
     """See `Signals.amounts`."""
     blocked: csr_array
 
-    def of_candidates(self, users: Codes, more: csr_array | None = None) -> tuple[csr_array, Floats]:
+    def of_candidates(self, users: Codes, more: Sequence[csr_array] = ()) -> tuple[csr_array, Floats]:
         """A row of candidates for each user, with those in `more`, and a row of features for each candidate."""
         shape = len(users), self.histories.shape[1]
         by_factors, by_trend = (
@@ -36,9 +37,7 @@ class Features:
         )
         items = np.hstack([by_factors.items, by_trend.items])
         given = pair_matrix(np.repeat(np.arange(len(users)), items.shape[1]), items.ravel(), shape)
-        return self._of(
-            users, given if more is None else union(given, more), by_factors.scores, _BY_SIGNALS, _FOR_THE_TAIL
-        )
+        return self._of(users, union(given, *more), by_factors.scores, _BY_SIGNALS, _FOR_THE_TAIL)
 
     def of_pairs(self, users: Codes, pairs: csr_array) -> Floats:
         """A row of features for each pair. Row n of `pairs` is of `users[n]`."""

@@ -10,9 +10,9 @@ from pydantic import Field, ValidationError
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes, Floats, Mask, evenly_spaced
-from evenhand.data.content import Content
+from evenhand.data.content.features import Content, Encoder, Kinds
 from evenhand.data.dataset import Dataset
-from evenhand.data.pairs import pair_matrix, positions, row_codes
+from evenhand.data.pairs import no_pairs, pair_matrix, positions, row_codes
 from evenhand.data.update import DatasetUpdate
 from evenhand.errors import InputError
 from evenhand.evaluation.evaluator import Evaluator
@@ -20,6 +20,7 @@ from evenhand.io.storage import stored
 from evenhand.kernels.threads import in_parallel, spans
 from evenhand.models.blend.features import Features
 from evenhand.models.blend.network import FEWEST_HITS, Network
+from evenhand.models.blend.new_items import NewItemScorer, Odds
 from evenhand.models.blend.other_model import OtherModel
 from evenhand.models.blend.scorer import BlendScorer
 from evenhand.models.blend.signals import Signals
@@ -31,7 +32,8 @@ from evenhand.serving.model import Model, load
 _HALF_LIVES = 1 / 4, 1 / 16, 1 / 64
 """Of the log's length."""
 _ALS_HALF_LIFE = 1 / 8
-_BASE_WEIGHTS, _USUAL_BASE_WEIGHT = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0), 1.0
+_BASE_WEIGHTS = 0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0
+_NEW_ITEM_RATES = 1.0, 1 / 4, 1 / 16, 1 / 256
 _USUAL_CANDIDATES = 200
 _LABELLED_USERS, _MISSES = 20_000, 400_000
 """The most that the network learns from."""
@@ -44,6 +46,8 @@ _USERS_AT_ONCE = 256
 class BlendState:
     als: Model
     content: Content | None
+    odds: Odds | None = None
+    """Fitted when there is first a new item."""
 
 
 class Blend(Trainer):
@@ -63,6 +67,14 @@ class Blend(Trainer):
     base_weight: float | None = Field(
         None, ge=0, le=100, description="In log odds. If open: chosen on validation data."
     )
+    new_item_rate: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="How an unsold item sells beside a like older one: 1, or chosen on validation data.",
+    )
+    kinds: Kinds = None
+    encoder: Encoder = None
 
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
@@ -78,37 +90,75 @@ class Blend(Trainer):
         method = self.with_settings(labels=(self.labels or "latest") if data.events.days else "random")
         days = data.events.days if method.labels == "latest" else 0
         half_lives = (None, *(float(f"{share * days:.3g}") for share in _HALF_LIVES if days))
-        als, content = ALS(half_life=_ALS_HALF_LIFE * days or None, seed=self.seed), _content(data)
-        base = None if self.base is None else OtherModel.of(load(self.base), data, valid)
+        als, content = ALS(half_life=_ALS_HALF_LIFE * days or None, seed=self.seed), self._content(data)
+        base, encoded = (
+            None if self.base is None else OtherModel.of(load(self.base), data, valid),
+            _encoded(content, data),
+        )
 
         def features_of(some: Dataset) -> Features:
-            return _features(some, Signals.fit(some, half_lives, content), als.learn(some, None))
+            return _features(some, Signals.fit(some, half_lives, encoded), als.learn(some, None))
 
         network = method._network(data, features_of)
-        state = BlendState(als.learn(data, None), content)
-        scorer = BlendScorer(_features(data, Signals.fit(data, half_lives, content), state.als), network, base)
+        state, new = self._with_new_items(BlendState(als.learn(data, None), content), encoded)
+        scorer = BlendScorer(_features(data, Signals.fit(data, half_lives, encoded), state.als), network, base, new=new)
         if base is not None:
-            weight = self.base_weight if self.base_weight is not None else _base_weight(scorer, data, valid)
+            weight = self.base_weight
+            if weight is None:  # The base was trained on the labels, so only validation data can tell its worth.
+                weight = _best({each: replace(scorer, base_weight=each) for each in _BASE_WEIGHTS}, data, valid)
             method, scorer = method.with_settings(base_weight=weight), replace(scorer, base_weight=weight)
+        if new is not None and self.new_item_rate is None:  # An unsold item may be new, or may be dead stock.
+            options = {
+                each: replace(scorer, new=replace(new, rates=self._rates(data, each))) for each in _NEW_ITEM_RATES
+            }
+            rate = _best(options, data, valid)
+            method, scorer = method.with_settings(new_item_rate=rate), options[rate]
         return method.model(data, scorer, state=state)
 
     def extend(self, model: Model, update: DatasetUpdate) -> Model:
         """The neighbours are fitted again and the factors updated. The network stays as it is."""
         if update.after.rule.repeats != model.data.rule.repeats:  # Its inputs are then others.
             return self.learn(update.after, None)
-        scorer, state = cast(BlendScorer, model.scorer), model.state(BlendState)
-        als, content, data = state.als.trainer.build().extend(state.als, update), state.content, update.after
-        features = _features(data, Signals.fit(data, scorer.features.signals.half_lives, content), als)
+        scorer, state, data = cast(BlendScorer, model.scorer), model.state(BlendState), update.after
+        als, content = (
+            state.als.trainer.build().extend(state.als, update),
+            state.content and state.content.knowing(data),
+        )
+        encoded = _encoded(content, data)
+        state, new = self._with_new_items(BlendState(als, content, state.odds), encoded)
+        features = _features(data, Signals.fit(data, scorer.features.signals.half_lives, encoded), als)
         base = scorer.base and scorer.base.moved(update)
-        return self.model(data, replace(scorer, features=features, base=base), state=BlendState(als, content))
+        return self.model(data, replace(scorer, features=features, base=base, new=new), state=state)
 
     def score_histories(self, model: Model, users: Dataset) -> Scorer | None:
         """Without the `base` model, which does not know these users."""
         scorer, als = cast(BlendScorer, model.scorer), model.state(BlendState).als
         factors, signals = dot_product(als.trainer.build().score_histories(als, users)), scorer.features.signals
-        return BlendScorer(
-            Features(signals, factors, users.train, signals.amounts(users), users.blocked), scorer.network
-        )
+        features = Features(signals, factors, users.train, signals.amounts(users), users.blocked)
+        new = scorer.new and scorer.new.with_users(factors.user_factors, users.train)
+        return BlendScorer(features, scorer.network, new=new)
+
+    def _content(self, data: Dataset) -> Content | None:
+        """That of the columns named, or else whatever the items table has."""
+        try:
+            return Content.fit(data, self.kinds, details=True, encoder=self.encoder)
+        except InputError:
+            if data.content or self.kinds or self.encoder:
+                raise
+            return None
+
+    def _with_new_items(self, state: BlendState, content: csr_array) -> tuple[BlendState, NewItemScorer | None]:
+        data = state.als.data
+        if not data.on_trial.any():
+            return state, None
+        odds = state.odds or Odds.fit(data, content, state.als.trainer.build())
+        factors, rates = dot_product(state.als.scorer), self._rates(data, self.new_item_rate or 1)
+        return replace(state, odds=odds), NewItemScorer.of(data, content, factors, odds, rates)
+
+    def _rates(self, data: Dataset, of_unsold_items: float) -> Floats:
+        """What never sold says nothing of an item that arrives later."""
+        rates = self.label_share / (1 - self.label_share) * np.where(data.arrivals, 1, of_unsold_items)
+        return rates.astype(np.float32)
 
     def _set_aside(self, data: Dataset, fold: int) -> tuple[Dataset, csr_array]:
         """The data that is left, and the labels."""
@@ -157,19 +207,13 @@ def _features(users: Dataset, signals: Signals, als: Model) -> Features:
     return Features(signals, dot_product(als.scorer), users.train, signals.amounts(users), users.blocked)
 
 
-def _base_weight(scorer: BlendScorer, data: Dataset, valid: csr_array | None) -> float:
-    """The base was trained on the labels that were set aside, so only validation data can tell its worth."""
+def _best(scorers: dict[float, BlendScorer], data: Dataset, valid: csr_array | None) -> float:
+    """The setting whose scorer is best on validation data, or 1 without."""
     if valid is None:
-        return _USUAL_BASE_WEIGHT
+        return 1.0
     evaluator = Evaluator.of(data, valid)
-    return max(_BASE_WEIGHTS, key=lambda weight: evaluator.ndcg(replace(scorer, base_weight=weight), most_users=5_000))
+    return max(scorers, key=lambda setting: evaluator.ndcg(scorers[setting], most_users=5_000))
 
 
-def _content(data: Dataset) -> Content | None:
-    """That of the columns named, or else whatever the items table has."""
-    try:
-        return Content.fit(data)
-    except InputError:
-        if data.content:
-            raise
-        return None
+def _encoded(content: Content | None, data: Dataset) -> csr_array:
+    return no_pairs((len(data.items), 0)) if content is None else content.encode(data)

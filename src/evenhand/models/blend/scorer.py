@@ -15,6 +15,7 @@ from evenhand.io.storage import stored
 from evenhand.kernels.threads import in_parallel, spans
 from evenhand.models.blend.features import Features
 from evenhand.models.blend.network import Network
+from evenhand.models.blend.new_items import NewItemScorer
 from evenhand.models.blend.other_model import OtherModel
 from evenhand.ranking.scorers import Scorer
 
@@ -28,6 +29,7 @@ class BlendScorer(Scorer):
     network: Network
     base: OtherModel | None = None
     base_weight: float = 0.0
+    new: NewItemScorer | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,6 +42,9 @@ class BlendScorer(Scorer):
     @property
     def gives_chances(self) -> bool:
         return True
+
+    def among(self, pool: Codes) -> Scorer:
+        return self.new if self.new is not None and self.new.unsold[pool].all() else self
 
     def candidates(self, users: Codes) -> csr_array:
         """A few users do not wait for everyone's."""
@@ -61,7 +66,8 @@ class BlendScorer(Scorer):
             pairs = pair_matrix(rows[others], items[others], table.shape)
             parts = spans(len(distinct), max(1, _PAIRS_AT_ONCE * len(distinct) // pairs.nnz))
             log_odds = [self.network.log_odds(self.features.of_pairs(distinct[part], pairs[part])) for part in parts]
-            scores[others] = expit(np.concatenate(log_odds))[positions(pairs, rows[others], items[others])] - 1
+            chances = self._chances(np.concatenate(log_odds), distinct, pairs)
+            scores[others] = chances[positions(pairs, rows[others], items[others])] - 1
         return scores
 
     def _candidates(self, users: Codes) -> csr_array:
@@ -70,11 +76,16 @@ class BlendScorer(Scorer):
 
     def _of_batch(self, users: Codes) -> csr_array:
         more = None if self.base is None else some_rows(self.base.ranks, users)
-        pairs, features = self.features.of_candidates(users, more)
+        new = None if self.new is None else self.new.proposed(users, self.features.blocked)
+        pairs, features = self.features.of_candidates(users, [each for each in (more, new) if each is not None])
         log_odds = self.network.log_odds(features)
         if more is not None:  # It moves chance between a user's candidates, and leaves their total odds as it is.
             rows = row_codes(pairs)
             pushed = log_odds + self.base_weight * values_at(more, rows, pairs.indices)
             before, after = (np.bincount(rows, np.exp(each, dtype=np.float64)) for each in (log_odds, pushed))
             log_odds = (pushed + np.log(before[rows] / after[rows])).astype(np.float32)
-        return with_values(pairs, expit(log_odds))
+        return with_values(pairs, self._chances(log_odds, users, pairs))
+
+    def _chances(self, log_odds: Floats, users: Codes, pairs: csr_array) -> Floats:
+        chances: Floats = expit(log_odds)
+        return chances if self.new is None else self.new.blended(chances, users[row_codes(pairs)], pairs.indices)

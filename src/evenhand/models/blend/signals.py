@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from evenhand.arrays import Array, Codes, Floats
-from evenhand.data.content import Content
+from evenhand.arrays import Array, Codes, Floats, Mask
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import keep_pairs, row_codes, with_values
 from evenhand.data.trend import recent_counts
@@ -60,16 +59,16 @@ class Signals:
     """[item, half-life]."""
 
     @classmethod
-    def fit(cls, data: Dataset, half_lives: tuple[float | None, ...], content: Content | None) -> Self:
+    def fit(cls, data: Dataset, half_lives: tuple[float | None, ...], content: csr_array) -> Self:
         """`half_lives` is (None,), or that and ever shorter ones."""
         recency = np.maximum(data.events.by_pair(data.events.decay(half_lives[:2][-1]), np.maximum), _LEAST_KEPT)
         pairs = with_values(data.train, recency.astype(np.float32))
         matrices = [method.weights(pairs) for method in _NEIGHBOUR_MODELS]
         plan = [(matrix, 0) for matrix in range(len(matrices))]
         plan += [(matrix, fading) for matrix, fading in ((0, 2), (0, 3), (1, 1)) if fading < len(half_lives)]
-        if content is not None:
+        if content.shape[1]:
             plan.append((len(matrices), 0))
-            matrices.append(_content_neighbours(content.encode(data), data.item_counts))
+            matrices.append(content_neighbours(content, data.item_counts, _CONTENT_NEIGHBOURS, _ITEMS_FOR_A_TERM).T)
         if data.rule.repeats:
             plan += [(len(matrices), fading) for fading in range(len(half_lives))]
             matrices.append(sparse.eye_array(len(data.items), dtype=np.float32))
@@ -98,13 +97,15 @@ class Signals:
         return (1 + self.counts[:, 0]) ** np.float32(-_TAIL_POWER)
 
 
-def _content_neighbours(features: csr_array, counts: Array) -> csr_array:
-    """Each item is scored from its nearest warm items. A common term is looked up in its most popular items only."""
+def content_neighbours(
+    features: csr_array, counts: Array, count: int, items_for_a_term: int, of: Mask | None = None
+) -> csr_array:
+    """[item, its nearest warm items]. A common term is looked up in its most popular items only."""
     by_term = features.T.tocsr()
     order = np.lexsort((-counts[by_term.indices], row_codes(by_term)))
     ranks = np.argsort(order) - by_term.indptr[row_codes(by_term)]
-    kept = keep_pairs(by_term, (ranks < _ITEMS_FOR_A_TERM) & (counts[by_term.indices] > 0))
-    return nearest(features, kept, _CONTENT_NEIGHBOURS).T.tocsr()
+    kept = keep_pairs(by_term, (ranks < items_for_a_term) & (counts[by_term.indices] > 0))
+    return nearest(features if of is None else keep_pairs(features, of[row_codes(features)]), kept, count)
 
 
 @kernel

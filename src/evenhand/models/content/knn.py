@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Floats, Mask
-from evenhand.data.content import Content, Kinds, blank_rows
+from evenhand.data.content.features import Content, Kinds, blank_rows
 from evenhand.data.dataset import Dataset
 from evenhand.data.pairs import keep_pairs, no_pairs, pair_matrix, row_codes
 from evenhand.data.update import DatasetUpdate
@@ -17,6 +17,7 @@ from evenhand.io.storage import stored
 from evenhand.kernels.decorators import kernel
 from evenhand.kernels.threads import spans
 from evenhand.limits import check_limit, check_memory
+from evenhand.models.content.ties import TIE_BREAK, tie_breakers, untied
 from evenhand.models.trainer import Trainer
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
@@ -66,6 +67,7 @@ class ContentKNN(Trainer):
             check_memory(8 * sum(data.shape) * features.shape[1], f"content-knn as vectors of {features.shape[1]:,}")
             items, blank = features.toarray(), blank_rows(features)
             items[blank] = items[warm & ~blank].mean(axis=0)
+            items = untied(items, data.items, data.item_counts.astype(np.float32) @ items)
             return self.model(data, FactorScorer(data.train @ items, items), state=content)
         left = right = features
         if self.neighbours is not None:
@@ -73,7 +75,11 @@ class ContentKNN(Trainer):
         stand_ins, left = _with_average(keep_pairs(_identity(len(warm)), ~blank_rows(features)), left, warm)
         history, left = _with_average(data.train @ stand_ins, left, data.user_counts > 0)
         right, transposed = _with_average(right, left.T.tocsr(), warm)
-        return self.model(data, ProfileScorer(history, transposed.T.tocsr(), right, stand_ins), state=content)
+        terms = csr_array(TIE_BREAK**0.5 * tie_breakers(data.items))
+        left = sparse.hstack([transposed.T, terms[np.arange(history.shape[1]) % len(warm)]], "csr")
+        return self.model(
+            data, ProfileScorer(history, left, sparse.hstack([right, terms], "csr"), stand_ins), state=content
+        )
 
 
 @stored("profile-scorer")

@@ -5,18 +5,19 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, eye_array
 
 from evenhand.arrays import Doubles, Mask
 from evenhand.data.pairs import keep_pairs, positions, row_codes, union
 from evenhand.data.trend import recent_counts
 from evenhand.ranking.engine import Ranked, top_k
 from evenhand.ranking.levels import item_moments
-from evenhand.repairs.balance.objective import Objective, Prices, evenness_of
+from evenhand.repairs.balance.objective import Exposure, Objective, Prices, evenness_of
 from evenhand.repairs.balance.ordering import ByChance
 from evenhand.repairs.balance.shortlists import Shortlists, listed_pairs, pair_scores, widened
 from evenhand.repairs.balance.stage import JITTER, UserRule, UserSample, sample_size
 from evenhand.repairs.balance.targets import Floors, Targets, TargetStatus
+from evenhand.repairs.balance.trial import TrialFloors
 from evenhand.repairs.context import RepairContext, RepairResult
 
 TARGET_STRENGTH = 0.25
@@ -87,8 +88,9 @@ class CatalogueSolver:
         self._context, self._half_life = context, half_life
         self._counts = recent_counts(data, half_life) if half_life else data.item_counts
         self._base_slots = self._slots(self.sample.lists)
-        self._floors = Floors(targets, context, self._base_slots)
-        self._policy = ByChance(context.k) if context.model.scorer.gives_chances else None
+        self._floors = Floors(targets, context, self.sample.lists)
+        self._trial = TrialFloors(data, context.request.items, self._base_slots.sum())
+        self._policy = ByChance(context.k) if context.model.scorer.gives_chances and not targets.has_shares else None
         self._latest: dict[tuple[str, float], _Solution] = {}
 
     def solve(self, shape: ScoreShape, strength: float) -> tuple[RepairResult, TargetStatus]:
@@ -98,7 +100,7 @@ class CatalogueSolver:
         rule, item_scale, item_shift = self._values(shape, strength)
         price = item_shift + self._objective(shape, strength).item_prices(solution.prices)
         result = RepairResult.of(self.sample.stage(rule, item_scale, price), self._context)
-        status = self._floors.status(self._slots(solution.lists), strength / TARGET_STRENGTH)
+        status = self._floors.status(solution.lists, strength / TARGET_STRENGTH)
         lists = self._in_order(solution.lists) if self.sample.is_everyone else None
         return result._replace(policy=self._policy, lists=lists), status
 
@@ -138,10 +140,10 @@ class CatalogueSolver:
             is_settled = np.abs(slots - self._slots(swept.lists)).sum() / 2 <= _SETTLED * slots.sum()
             if objective.evenness is not None and attempt < 2:  # Some scorers cannot reach it, so do not insist.
                 is_settled &= abs(evenness_of(slots[objective.pool])[0] - objective.evenness) < _SETTLED
-            if is_settled and self._floors.status(slots, strength / TARGET_STRENGTH).met:
+            if is_settled and self._floors.status(lists, strength / TARGET_STRENGTH).met:
                 break
             if is_settled:
-                objective = replace(objective, floor_slots=self._floors.aims(strength / TARGET_STRENGTH, attempt + 2))
+                objective = replace(objective, floor_slots=self._floor_slots(strength, attempt + 2))
             if not scorer.has_candidates:
                 swept = swept._replace(pairs=union(swept.pairs, listed_pairs(lists, scorer.shape)))
         return swept._replace(lists=lists)
@@ -154,10 +156,18 @@ class CatalogueSolver:
         scorer, k = self.sample.scorer(*values), min(self._context.k, len(objective.pool))
         scores = pair_scores(scorer, pairs) if scorer.table is None else scorer.table.data[self._allowed]
         shortlists = Shortlists(pairs, scores, unscaled * np.sqrt(1 + levels.activity), k)
-        exposure = shortlists.sweep(objective.item_prices(prices))
+
+        def swept(prices: Prices) -> Exposure:
+            slots, hits = shortlists.sweep(objective.item_prices(prices))
+            is_weighted = objective.floors.weighted.any()
+            return Exposure(
+                slots, hits, self._floors.weighted(shortlists.lists(self.sample.users)) if is_weighted else slots
+            )
+
+        exposure = swept(prices)
         for largest in _LARGEST_STEPS[fine * len(_LARGEST_STEPS) // 3 :]:
             prices = objective.step(prices, exposure, largest)
-            exposure = shortlists.sweep(objective.item_prices(prices))
+            exposure = swept(prices)
         return _Solution(pairs, prices, shortlists.lists(self.sample.users))
 
     def _widened(self, solution: _Solution, values: _Values) -> _Solution:
@@ -165,9 +175,11 @@ class CatalogueSolver:
             return solution
         bars = np.nan_to_num(solution.lists.scores[:, : self._context.k][:, -1], neginf=0)
         count = int(np.clip(1.2 * self._mean_slots, *_USERS_ADDED))
-        return solution._replace(
-            pairs=widened(solution.pairs, self.sample.scorer(*values), self.sample.request, bars, count)
-        )
+        scorer, request, trial = self.sample.scorer(*values), self.sample.request, self._trial
+        pairs = widened(solution.pairs, scorer, request, bars, count)
+        if (needs := _USUAL_STRENGTH * trial.slots).max(initial=0) > count:
+            pairs = widened(pairs, scorer, replace(request, pool=trial.items[needs > count]), bars, int(needs.max()))
+        return solution._replace(pairs=pairs)
 
     @cached_property
     def _allowed(self) -> Mask:
@@ -194,18 +206,28 @@ class CatalogueSolver:
 
     def _objective(self, shape: ScoreShape, strength: float) -> Objective:
         pool, groups = self._context.request.items, self._context.data.item_groups.members
-        spread = max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH)) if self._floors.targets else strength
+        spread = self._spread(strength) * self._trial.left_for_spreading
         start = evenness_of(self._base_slots[pool])[0]
         evenness = start + spread * max(_MOST_EVENNESS * min(1, self._mean_slots) - start, 0) if spread else None
         weights = np.isin(np.arange(groups.shape[0]), pool) / np.maximum(groups.sum(axis=1), 1)
         members = csr_array(diags_array(weights) @ groups)
-        floors = self._floors.sets, self._floors.aims(strength / TARGET_STRENGTH)
+        of_arrivals = eye_array(groups.shape[0], format="csc")[:, self._trial.items]
+        floors = self._floors.sets.followed_by(of_arrivals), self._floor_slots(strength)
         demand = (self._counts + 0.5) @ members
         # The default groups are the head and the tail, which `tail_weight` evens out at a lower cost.
         has_groups = self._context.data.item_group is not None or shape.tail_weight <= 0
         group_weight = _GROUP_PRICE * spread * shape.group_weight * has_groups
         knee, decay = (float(np.interp(spread, (_WEAK, _STRONG), ends)) for ends in (_KNEES, _DECAYS))
-        return Objective(pool, evenness, knee * self._mean_slots, decay, members, demand, group_weight, *floors)
+        claims = np.where(self._context.data.on_trial, self._context.data.item_uncertainty, 1)
+        return Objective(pool, evenness, knee * self._mean_slots, decay, members, demand, group_weight, *floors, claims)
+
+    def _spread(self, strength: float) -> float:
+        """The part of the strength that the targets leave."""
+        return max(0, (strength - TARGET_STRENGTH) / (1 - TARGET_STRENGTH)) if self._floors.targets else strength
+
+    def _floor_slots(self, strength: float, attempt: int = 1) -> Doubles:
+        of_targets = self._floors.aims(strength / TARGET_STRENGTH, attempt)
+        return np.append(of_targets, self._spread(strength) * self._trial.slots)
 
     def _values(self, shape: ScoreShape, strength: float) -> _Values:
         share, (log_deviation, to_proportion) = min(1, strength / _FULL_SHAPE_STRENGTH), self._item_terms
@@ -220,6 +242,8 @@ class CatalogueSolver:
         )
         for_the_tail = strength**0.5 * shape.tail_weight * self._tail_shares
         item_scale = np.exp(share * shape.item_power * log_deviation + for_the_tail)
+        if len(self._trial.items) and not self.sample.base.gives_chances:
+            item_scale = np.where(self._context.data.arrivals, self._trial.scales(*self._moments) ** share, item_scale)
         return _Values(rule, item_scale, share * shape.popularity * to_proportion)
 
     @cached_property
@@ -233,10 +257,14 @@ class CatalogueSolver:
     def _item_terms(self) -> tuple[Doubles, Doubles]:
         """The log spread of each item's scores, and what would bring its mean score into proportion with its count."""
         counts, slots = self._counts, self._base_slots + 1e-9
-        mean, deviation = item_moments(self.sample.normalised, np.arange(len(counts), dtype=np.int32))
+        mean, deviation = self._moments
         logs = np.log(deviation + 0.01 * np.average(deviation, weights=slots) + 1e-9)
         in_proportion = counts * np.average(mean, weights=slots) / max(np.average(counts, weights=slots), 1e-9)
-        return logs - np.average(logs, weights=slots), np.where(counts > 0, in_proportion - mean, 0)
+        return logs - np.average(logs, weights=slots), np.where(self._context.data.on_trial, 0, in_proportion - mean)
+
+    @cached_property
+    def _moments(self) -> tuple[Doubles, Doubles]:
+        return item_moments(self.sample.normalised, np.arange(len(self._counts), dtype=np.int32))
 
     @property
     def _mean_slots(self) -> float:

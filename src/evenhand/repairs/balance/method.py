@@ -9,17 +9,20 @@ import numpy as np
 from pydantic import Field
 
 from evenhand.arrays import Mask
+from evenhand.data.share_bounds import EVERY_GROUP
 from evenhand.data.trend import own_half_life
 from evenhand.errors import InputError
 from evenhand.repairs.balance.catalogue import CHANCE_SHAPE, RECENT_SHAPE, TARGET_STRENGTH, CatalogueSolver, ScoreShape
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
-from evenhand.repairs.balance.targets import Targets, TargetStatus, require_possible
+from evenhand.repairs.balance.targets import Targets, TargetStatus, has_candidates_to_spare, require_possible
 from evenhand.repairs.balance.tuning import tuned_shape, worst_served
 from evenhand.repairs.budget.search import Validation
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.repairs.repair import Repair
 from evenhand.serving.model import Model
 from evenhand.serving.pipeline import FittedRepair, Trial
+
+Shares = dict[str, Annotated[float, Field(ge=0, le=1)]]
 
 
 class Balance(Repair):
@@ -35,6 +38,10 @@ class Balance(Repair):
         None, gt=0, le=1, description="Target: each item group's least slots, as a share of its even part of them."
     )
     min_group_slots: int | None = Field(None, ge=1, description="Target: each item group's least slots, all told.")
+    floors: Shares | None = Field(
+        None, description="Target: item groups' least shares of the exposure, by position and activity. * is each."
+    )
+    caps: Shares | None = Field(None, description="Target: their largest shares.")
     group_weight: float = Field(
         ScoreShape.group_weight, ge=0, le=5, description="How much the item groups' opportunity counts beside exposure."
     )
@@ -64,11 +71,15 @@ class Balance(Repair):
 
     @property
     def _targets(self) -> Targets:
-        return Targets(**{field.name: getattr(self, field.name) for field in fields(Targets)})
+        shares = (tuple(given.items()) if given else None for given in (self.floors, self.caps))
+        return Targets(self.max_head_share, self.min_new_share, self.min_group_share, self.min_group_slots, *shares)
 
     @property
     def needs_every_score(self) -> bool:
-        return any((self.min_new_share, self.min_group_share, self.min_group_slots))
+        return any((self.min_new_share, self.min_group_share, self.min_group_slots, EVERY_GROUP in (self.floors or {})))
+
+    def has_enough_candidates(self, context: RepairContext) -> bool:
+        return has_candidates_to_spare(self._targets, context)
 
     def learn_validated(self, context: RepairContext, validation: Validation | None) -> Model:
         if not self._targets:
@@ -94,6 +105,8 @@ class Balance(Repair):
         if validation is None or not validation.has_hits or self.strength == 0:
             return self
         evaluator, method = validation.last, self
+        if context.cold and context.model.scorer.gives_chances:
+            return self
         if context.cold:
             odds = self.odds or evaluator.context.shared(NewItemSolver, self.seed).fit_odds(evaluator.known.shard.test)
             return self.with_settings(odds=odds)
@@ -127,9 +140,12 @@ class Balance(Repair):
         return at
 
     def is_worthwhile(self, trial: Trial, weaker: Sequence[Trial], validation: Validation) -> bool:
-        """Unless a budget or targets are given, it stops where the tail's hits clearly fall."""
-        if self.max_loss is not None or self._targets or validation.last.context.cold:
+        """Unless a budget or targets are given, it stops where the tail's hits, or new items' MDG, clearly fall."""
+        if self.max_loss is not None or self._targets:
             return True
+        if validation.last.context.cold:
+            *earlier, mdg = (each.metrics["mdg_min20"] or 0 for each in (*weaker, trial))
+            return mdg >= 0.9 * max(earlier)
         known = validation.last.known
         pairs = np.count_nonzero(known.catalogue.bottom80[known.shard.test.indices])
         *before, hits = (pairs * (each.metrics["bottom80_recall"] or 0) for each in (*weaker, trial))

@@ -1,7 +1,7 @@
 """Prices for a pool of new items: they raise every item whose expected MDG is under a floor.
 
-An item's expected MDG is the mean discount of its rank, with users weighted by the chance that they want it. That
-chance comes from a small logistic model, fitted on other new items, so no label of these items is needed.
+An item's expected MDG is the mean discount of its rank, with users weighted by the chance that they want it. Unless
+the base gives that chance, it comes from a small logistic model that is fitted on other new items.
 """
 
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from evenhand.arrays import Array, Doubles, Floats
-from evenhand.data.pairs import positions, row_codes
+from evenhand.data.pairs import positions, row_codes, with_values
 from evenhand.kernels.threads import in_parallel, one_blas_thread, spans
 from evenhand.ranking.engine import top_k
 from evenhand.ranking.levels import item_moments
-from evenhand.ranking.scorers import Scorer
-from evenhand.repairs.balance.objective import Dual
+from evenhand.ranking.prices import Dual
+from evenhand.ranking.scorers import Scorer, TableScorer
+from evenhand.repairs.balance.shortlists import listed_pairs, pair_scores, widened
 from evenhand.repairs.balance.stage import JITTER, UserRule, UserSample
 from evenhand.repairs.context import RepairContext, RepairResult
 
@@ -27,15 +28,14 @@ item's mean and log deviation, the user's log activity, and 1."""
 _MOST_COST = 0.12
 """The share of the top k's base score that is given up at strength 1; at s it is s² of that. The floor is solved for
 this cost, because the cost, unlike the floor, means the same in a pool of another size or mix."""
-_LOSS_PER_COST = 0.75
-"""NDCG mostly falls by as much as the cost. One pool can gain from its few underrated items; the next need not."""
 _FIRST_FLOOR, _HIGHEST_FLOOR = 1.1, 3.0
 """As multiples of the base model's mean expected MDG."""
-_FLOOR_SLACK = 0.7
+_FLOOR_SLACK = 2.0
 """How far an item's own floor falls, in logs, for each unit of its price. A rigid floor that is just too high to hold
 would push up every price at once."""
 _FLATTENING = 0.8
-"""A price comes with a smaller scale, so that it wins an item many middling ranks rather than a few first ones."""
+"""A price comes with a smaller scale, so that it wins an item many middling ranks rather than a few first ones.
+Chances of a hit need none."""
 _ACTIVITY_POWER = 0.15
 """Heavy users hold most of the demand for niche items, so prices count for a little more with them."""
 _FULL_SHAPE_STRENGTH, _USUAL_STRENGTH = 0.25, 0.375
@@ -53,7 +53,8 @@ class NewItemSolver:
         self._deviation += JITTER
         activity = np.log1p(self.sample.levels.activity)
         self._activity = activity - activity.mean()
-        self._odds = tuple[float, ...]()
+        self._odds, self._shortlisted = tuple[float, ...](), self._shortlists()
+        self._normalised = self.sample.levels.normalised(self._shortlisted)
 
     def fit_odds(self, valid: csr_array) -> tuple[float, ...]:
         """From validation pairs of this pool's items, against pairs drawn at random."""
@@ -87,7 +88,8 @@ class NewItemSolver:
                 break
             duals = duals * (allowed / cost) ** 0.25
         result = RepairResult.of(self.sample.stage(rule, *self._scale_and_price(duals)), self.sample.context)
-        return result._replace(least_loss=_LOSS_PER_COST * cost)
+        # One pool can gain from its few underrated items, and the next need not. NDCG mostly falls as the score does.
+        return result._replace(least_loss=cost)
 
     def _solved(self, strength: float, start: Doubles, floor: float, passes: int) -> tuple[Doubles, float]:
         """The prices, and the floor that they hold."""
@@ -102,6 +104,17 @@ class NewItemSolver:
             duals = duals.moved(gap, largest=min(1, (passes - done) / 4), highest=_HIGHEST_PRICE / spread)
         return duals.value * spread, floor
 
+    def _shortlists(self) -> Scorer:
+        """The base scores. Where those are slow to rank, only of each user's best items and each item's best users."""
+        base, request = self.sample.base, self.sample.request
+        if base.factors is not None or base.has_candidates:
+            return base
+        depth = max(request.k, self._depth)
+        pairs = listed_pairs(top_k(base, replace(request, k=2 * depth)), base.shape)
+        count = 2 * depth * base.shape[0] // len(self._pool) + 1
+        pairs = widened(pairs, self.sample.normalised, request, np.zeros(base.shape[0], np.float32), count)
+        return TableScorer(with_values(pairs, pair_scores(base, pairs)))
+
     def _rule(self, strength: float) -> UserRule:
         share = min(1, strength / _FULL_SHAPE_STRENGTH)
         return replace(self.sample.rule, activity_power=share * _ACTIVITY_POWER, jitter=JITTER * share)
@@ -109,13 +122,15 @@ class NewItemSolver:
     def _scale_and_price(self, duals: Doubles) -> tuple[Doubles, Doubles]:
         price = np.zeros(len(self._mean))
         price[self._pool] = duals
-        return np.exp(-_FLATTENING * np.minimum(price, 1)), price
+        return np.exp(-_FLATTENING * (not self.sample.base.gives_chances) * np.minimum(price, 1)), price
 
     def _features(self, scores: Floats, users: Array, items: Array) -> list[Array]:
         mean, deviation = self._mean[items], self._deviation[items]
         return [scores, (scores - mean) / deviation, mean, np.log(deviation), self._activity[users]]
 
     def _chance(self, scores: Floats, users: Array, items: Array) -> Doubles:
+        if self.sample.base.gives_chances:
+            return np.asarray(np.maximum(scores, 0) * self.sample.levels.height[users])
         features = self._features(np.nan_to_num(scores, neginf=0), users, items)
         *weights, intercept = self._odds
         return np.asarray(expit(sum(w * trait for w, trait in zip(weights, features, strict=True)) + intercept))
@@ -131,12 +146,12 @@ class NewItemSolver:
         with one_blas_thread():
             totals = in_parallel(lambda n: sum(map(demand, parts[n::8]), np.zeros(len(self._pool))), range(8), "Demand")
         self._demand = np.sum(totals, axis=0) + 1e-12
-        mdg, self._base_score = self._expected(self.sample.base)
+        mdg, self._base_score = self._expected(self._shortlisted)
         self._base_mdg = float(mdg.mean())
 
     def _measure(self, rule: UserRule, duals: Doubles) -> tuple[Doubles, float]:
         """Each item's expected MDG at these prices, and their cost."""
-        mdg, score = self._expected(self.sample.scorer(rule, *self._scale_and_price(duals)))
+        mdg, score = self._expected(self.sample.scorer(rule, *self._scale_and_price(duals), self._shortlisted))
         return mdg, 1 - score / self._base_score if self._base_score > 0 else 0
 
     def _expected(self, scorer: Scorer) -> tuple[Doubles, float]:
@@ -145,7 +160,7 @@ class NewItemSolver:
         lists = top_k(scorer, replace(request, k=max(request.k, self._depth))).items
         users, places = np.nonzero(lists >= 0)
         items, discounts = lists[users, places], 1 / np.log2(2.0 + np.arange(lists.shape[1]))[places]
-        scores = self.sample.normalised.pairs(users.astype(np.int32), items)
+        scores = self._normalised.pairs(users.astype(np.int32), items)
         gains = self._chance(scores, users, items) * discounts * (places < self._depth)
         mdg = np.bincount(items, gains, len(self._mean))[self._pool] / self._demand
         return mdg, float((scores * discounts)[places < request.k].sum())

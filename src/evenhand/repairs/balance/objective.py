@@ -14,14 +14,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array, csr_array, hstack
 
-from evenhand.arrays import Array, Codes, Doubles
+from evenhand.arrays import Codes, Doubles, Mask
 from evenhand.evaluation.metrics import gini, ratio
+from evenhand.ranking.prices import HIGHEST_PRICE, Dual, shortfall
 
-_HIGHEST_PRICE = 20.0
-"""In units of a user's best values. No list changes past it."""
-_RATE_GROWTH, _RATE_CUT = 1.25, 0.5
 _USUAL_HEIGHT = 0.4
 
 
@@ -31,23 +29,30 @@ class Exposure(NamedTuple):
     slots: Doubles
     hits: Doubles
     """Expected ones, in any unit."""
+    weighted: Doubles
+    """Slots by their position and their user's activity, where a floor counts those."""
 
 
-class Dual(NamedTuple):
-    """Prices that each have their own step size. It grows while they move one way, and shrinks when they turn."""
+class FloorSets(NamedTuple):
+    """What each floor counts."""
 
-    value: Doubles
-    rate: Doubles
-    gap: Doubles
-    """How far each was from its goal before its last step."""
+    members: csc_array
+    """[item, floor]."""
+    signs: Doubles
+    """−1 for a cap."""
+    weighted: Mask
 
-    @classmethod
-    def at(cls, value: Array, rate: float = 0.2) -> "Dual":
-        return cls(value, np.full(len(value), rate), np.zeros(len(value)))
+    def got(self, slots: Doubles, weighted: Doubles) -> Doubles:
+        return np.asarray(np.where(self.weighted, weighted @ self.members, slots @ self.members))
 
-    def moved(self, gap: Array, largest: float, lowest: float = 0, highest: Array | float = _HIGHEST_PRICE) -> "Dual":
-        rate = np.minimum(self.rate * np.where(gap * self.gap < 0, _RATE_CUT, _RATE_GROWTH), 1)
-        return Dual(np.clip(self.value + np.clip(rate * gap, -largest, largest), lowest, highest), rate, gap)
+    def item_prices(self, duals: Doubles) -> Doubles:
+        return np.asarray(self.members @ (self.signs * duals))
+
+    def followed_by(self, members: csc_array) -> "FloorSets":
+        """With more floors under plain slots."""
+        more = 0, members.shape[1]
+        signs = np.pad(self.signs, more, constant_values=1)
+        return FloorSets(hstack([self.members, members], "csc"), signs, np.pad(self.weighted, more))
 
 
 class Prices(NamedTuple):
@@ -72,9 +77,10 @@ class Objective:
     demand: Doubles
     """Of each group."""
     group_weight: float
-    floor_sets: csc_array
-    """[item, floor]."""
+    floors: FloorSets
     floor_slots: Doubles
+    claims: Doubles | float = 1.0
+    """The weight of each item's utility."""
 
     def start(self, earlier: Prices | None = None) -> Prices:
         """Fresh step sizes, with the prices of a like objective or with none."""
@@ -86,21 +92,21 @@ class Objective:
 
     def item_prices(self, prices: Prices) -> Doubles:
         height, levels, groups, floors = (dual.value for dual in prices)
-        return np.asarray(height * levels + self.members @ groups + self.floor_sets @ floors)
+        return np.asarray(height * levels + self.members @ groups + self.floors.item_prices(floors))
 
     def step(self, prices: Prices, exposure: Exposure, largest: float) -> Prices:
         """Move each price towards what this exposure earns it, by `largest` at most."""
-        shortfall = np.log((self.floor_slots + 1) / (exposure.slots @ self.floor_sets + 1))
-        floors = prices.floors.moved(shortfall, largest)
+        gaps = self.floors.signs * shortfall(self.floor_slots, self.floors.got(exposure.slots, exposure.weighted))
+        floors = prices.floors.moved(gaps, largest)
         if self.evenness is None:
             return prices._replace(floors=floors)
-        marginal_utility = (1 + exposure.slots / self.knee) ** -self.decay
+        marginal_utility = self.claims * (1 + exposure.slots / self.knee) ** -self.decay
         opportunity = np.nan_to_num(ratio(exposure.hits @ self.members, self.demand))
         lag = np.nan_to_num(1 - ratio(opportunity, np.mean(opportunity[self.demand > 0], keepdims=True))).clip(-1, 1)
         return Prices(
             prices.height.moved(2 * (self.evenness - evenness_of(exposure.slots[self.pool])), largest),
             prices.levels.moved(marginal_utility - prices.levels.value, largest),
-            prices.groups.moved(self.group_weight * lag - prices.groups.value, largest, -_HIGHEST_PRICE),
+            prices.groups.moved(self.group_weight * lag - prices.groups.value, largest, -HIGHEST_PRICE),
             floors,
         )
 

@@ -9,7 +9,6 @@ from evenhand.kernels.decorators import inner_kernel, kernel
 from evenhand.kernels.threads import in_parallel, spans, worker_count
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer
-from evenhand.repairs.balance.objective import Exposure
 
 _PAIRS_IN_A_TASK = 200_000
 
@@ -40,7 +39,8 @@ class Shortlists:
         tasks = min(worker_count(), 1 + pairs.nnz // _PAIRS_IN_A_TASK)
         self._tasks = spans(len(self._chosen), -(-len(self._chosen) // tasks))
 
-    def sweep(self, price: Doubles) -> Exposure:
+    def sweep(self, price: Doubles) -> tuple[Doubles, Doubles]:
+        """Each item's slots and expected hits."""
         pairs, self._price = self._pairs, price.astype(np.float32)
 
         def choose(rows: slice) -> None:
@@ -48,7 +48,7 @@ class Shortlists:
             _choose(bounds, pairs.indices, self._values, self._price, self._chosen[rows])
 
         in_parallel(choose, self._tasks, "Pricing")
-        return Exposure(*_sums(pairs.indptr, pairs.indices, self._chosen, self._values, self._hit_rates, len(price)))
+        return _sums(pairs.indptr, pairs.indices, self._chosen, self._values, self._hit_rates, len(price))
 
     def lists(self, users: Codes) -> Ranked:
         if not self._pairs.nnz:

@@ -101,7 +101,7 @@ class UserSample:
     """The users that prices are fitted on: all of them, or a sample of very many."""
 
     def __init__(self, context: RepairContext, size: int, seed: int) -> None:
-        data, base = context.data, context.model.scorer
+        data, base = context.data, context.model.scorer.among(context.request.items)
         self.context, self.seed = context, seed
         self.mask = sample_draws(len(data.users), seed) * len(data.users) < size
         self.users = np.flatnonzero(self.mask).astype(np.int32)
@@ -131,9 +131,9 @@ class UserSample:
             self.context.k, self.context.pool, self.seed, *typical, int(activity[most_popular(activity)].min())
         )
 
-    def scorer(self, rule: UserRule, item_scale: Doubles, price: Doubles) -> Scorer:
-        """The repaired scores of these users."""
-        return self._adjustment(rule, item_scale, price, self.users).apply(self.base)
+    def scorer(self, rule: UserRule, item_scale: Doubles, price: Doubles, base: Scorer | None = None) -> Scorer:
+        """The repaired scores of these users. `base` may hold some of their pairs only."""
+        return self._adjustment(rule, item_scale, price, self.users).apply(base or self.base)
 
     def stage(self, rule: UserRule, item_scale: Doubles, price: Doubles) -> BalanceStage:
         """The repair for all users."""

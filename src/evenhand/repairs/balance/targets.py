@@ -1,16 +1,20 @@
 """Targets in a business's words, as floors under the slots of sets of items."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_array, eye_array, hstack
+from scipy.sparse import csc_array, csr_array, eye_array, hstack
 
-from evenhand.arrays import Doubles, Mask
+from evenhand.arrays import Array, Doubles, Mask
 from evenhand.data.groups import most_popular
 from evenhand.data.pairs import with_values
+from evenhand.data.share_bounds import ShareBounds
 from evenhand.errors import InputError
+from evenhand.evaluation.sums import discounts
+from evenhand.ranking.engine import Ranked
+from evenhand.repairs.balance.objective import FloorSets
 from evenhand.repairs.context import RepairContext
 
 _MARGIN = 1.5
@@ -23,9 +27,16 @@ class Targets:
     min_new_share: float | None = None
     min_group_share: float | None = None
     min_group_slots: int | None = None
+    floors: tuple[tuple[str, float], ...] | None = None
+    caps: tuple[tuple[str, float], ...] | None = None
 
     def __bool__(self) -> bool:
         return any(value is not None for value in vars(self).values())
+
+    @property
+    def has_shares(self) -> bool:
+        """Whether some target counts a slot by its position, so that prices must decide the order too."""
+        return bool(self.floors or self.caps)
 
 
 class TargetStatus(NamedTuple):
@@ -42,31 +53,55 @@ class Floor:
     """The state of affairs, from each set's slots. None for a floor that only steers another."""
     names: Sequence[str] = ()
     """What to call each set."""
+    weighted: bool = False
+    sign: int = 1
+    """−1 for a cap."""
 
 
 class Floors:
     """All the floors side by side. A `share` below 1 goes that part of the way from the base lists to them."""
 
-    def __init__(self, targets: Targets, context: RepairContext, base_slots: Doubles) -> None:
-        self.targets, self._total = targets, float(base_slots.sum())
-        self._floors = _floors(targets, context, self._total)
-        self.sets = hstack([floor.sets for floor in self._floors] or [csc_array((len(base_slots), 0))], format="csc")
-        self._full = np.concatenate([np.empty(0), *(floor.needs for floor in self._floors)])
-        self._base = base_slots @ self.sets
+    def __init__(self, targets: Targets, context: RepairContext, base_lists: Ranked) -> None:
+        self.targets, self._context = targets, context
+        base = self._slots(base_lists), self.weighted(base_lists)
+        self._floors = floors = _floors(targets, context, base[0].sum()) + _shares(targets, context, base[1].sum())
+        sizes = [len(floor.needs) for floor in floors]
+        self.sets = FloorSets(
+            hstack([floor.sets for floor in floors] or [csc_array((len(base[0]), 0))], format="csc"),
+            np.repeat(np.array([floor.sign for floor in floors], np.float64), sizes),
+            np.repeat(np.array([floor.weighted for floor in floors], np.bool_), sizes),
+        )
+        self._full = np.concatenate([np.empty(0), *(floor.needs for floor in floors)])
+        self._base, self._totals = self.sets.got(*base), np.where(self.sets.weighted, base[1].sum(), base[0].sum())
 
     def aims(self, share: float, attempt: int = 1) -> Doubles:
         """A little above the floors, since lists shift when more is excluded. Each attempt aims higher."""
         needs = self._needs(share)
-        deviations: Doubles = np.sqrt(needs * np.maximum(1 - needs / max(self._total, 1), 0))
-        return np.asarray(needs + (_MARGIN + attempt - 1) * deviations)
+        deviations: Doubles = np.sqrt(needs * np.maximum(1 - needs / np.maximum(self._totals, 1), 0))
+        return np.asarray(needs + self.sets.signs * (_MARGIN + attempt - 1) * deviations).clip(0)
 
-    def status(self, slots: Doubles, share: float) -> TargetStatus:
+    def status(self, lists: Ranked, share: float) -> TargetStatus:
+        counted = self._slots(lists), self.weighted(lists)
         promised = [floor.describe is not None for floor in self._floors for _ in floor.needs]
-        words = "; ".join(floor.describe(slots @ floor.sets) for floor in self._floors if floor.describe)
-        return TargetStatus(bool((slots @ self.sets >= self._needs(share))[promised].all()), words)
+        words = "; ".join(one.describe(counted[one.weighted] @ one.sets) for one in self._floors if one.describe)
+        beyond = self.sets.signs * (self.sets.got(*counted) - self._needs(share))
+        return TargetStatus(bool((beyond >= 0)[promised].all()), words)
+
+    def weighted(self, lists: Ranked) -> Doubles:
+        """Each item's exposure, from everyone's lists."""
+        if not self.targets.has_shares:
+            return np.zeros(len(self._context.data.items))
+        items = lists.items[:, : self._context.k]
+        amounts = _visits(self._context)[:, None] * discounts(np.arange(1, items.shape[1] + 1))
+        return np.bincount(items[items >= 0], amounts[items >= 0], len(self._context.data.items)).astype(np.float64)
+
+    def _slots(self, lists: Ranked) -> Doubles:
+        items = lists.items[:, : self._context.k]
+        return np.bincount(items[items >= 0], minlength=len(self._context.data.items)).astype(np.float64)
 
     def _needs(self, share: float) -> Doubles:
-        return np.asarray(np.minimum(self._full, self._base + min(share, 1) * (self._full - self._base)))
+        part_way = self._base + min(share, 1) * (self._full - self._base)
+        return np.asarray(self.sets.signs * np.minimum(self.sets.signs * self._full, self.sets.signs * part_way))
 
 
 def require_possible(targets: Targets, context: RepairContext) -> None:
@@ -91,6 +126,17 @@ def require_possible(targets: Targets, context: RepairContext) -> None:
             raise InputError(
                 f"These targets cannot be met: the groups need {needed:,.0f} slots, and all lists have {total:,.0f}."
             )
+
+
+def has_candidates_to_spare(targets: Targets, context: RepairContext) -> bool:
+    """Whether each floor can be met from a third of its group's candidates, and so among users who may want them."""
+    floors = (floor for floor in _shares(targets, context, len(context.data.users) * context.k) if floor.sign > 0)
+    return all(
+        (
+            _most_slots(context, floor.sets) >= np.minimum(3 * floor.needs, 0.9 * len(context.data.users) * context.k)
+        ).all()
+        for floor in floors
+    )
 
 
 def _most_slots(context: RepairContext, sets: csc_array) -> Doubles:
@@ -148,6 +194,33 @@ def _floors(targets: Targets, context: RepairContext, total: float) -> list[Floo
 
         floors += [Floor(members, needs, describe, names)] if len(needs) else []
     return floors
+
+
+def _shares(targets: Targets, context: RepairContext, total: float) -> list[Floor]:
+    """Of the `floors` and the `caps`."""
+    if not targets.has_shares:
+        return []
+    groups, inside = context.data.item_groups, np.isin(np.arange(len(context.data.items)), context.request.items)
+    groups = replace(groups, members=csr_array(groups.members.multiply(inside[:, None])))
+    groups.members.eliminate_zeros()
+    bounds = ShareBounds.of(groups, dict(targets.floors or ()), dict(targets.caps or ()))
+
+    def of_side(sign: int, shares: Doubles, chosen: Array) -> Floor:
+        def describe(got: Doubles) -> str:
+            worst = np.argmin(sign * (got / total - shares[chosen]) / np.maximum(shares[chosen], 1e-9))
+            bound = f"{'floor' if sign > 0 else 'cap'} of {shares[chosen[worst]]:.3%}"
+            return f"{groups.names[chosen[worst]]!r} gets {got[worst] / total:.3%} of the exposure, against a {bound}"
+
+        return Floor(csc_array(groups.members[:, chosen]), total * shares[chosen], describe, (), True, sign)
+
+    sides = (1, bounds.floors, np.flatnonzero(bounds.floors > 0)), (-1, bounds.caps, np.flatnonzero(bounds.caps < 1))
+    return [of_side(*side) for side in sides if len(side[2])]
+
+
+def _visits(context: RepairContext) -> Doubles:
+    """Each user's activity, in a unit that gives a sum over users about the variance of a count."""
+    activity = context.data.user_counts.astype(np.float64)
+    return np.asarray(activity * activity.sum() / max(activity @ activity, 1))
 
 
 def _one_set(members: Mask) -> csc_array:

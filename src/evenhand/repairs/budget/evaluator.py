@@ -14,9 +14,10 @@ from evenhand.data.splitting.held_out import HeldOut
 from evenhand.data.user_subset import UserSubset
 from evenhand.errors import InputError
 from evenhand.evaluation.evaluator import Evaluator
-from evenhand.evaluation.sums import accuracy_of_ranks
+from evenhand.evaluation.sums import accuracy_of_ranks, ndcg_and_exposure_by_item
 from evenhand.ranking.engine import Ranked, Request, rank, top_k
 from evenhand.ranking.scorers import Scorer
+from evenhand.repairs.budget.margin import between_items
 from evenhand.repairs.context import RepairContext, RepairResult
 from evenhand.serving.fallback import Fallback
 
@@ -120,6 +121,15 @@ class BudgetEvaluator:
     def accuracy(self, lists: Ranked, result: RepairResult) -> Doubles:
         """Of the result's `lists`, and of its fallback for the cold users."""
         return self._rows(lists, self._of_cold_users(result, repaired=True))
+
+    def error_over_items(self, lists: Ranked) -> float:
+        """The standard error of the loss, where the pool's items are a sample of the pools to come."""
+        known = self.known
+        (before, shown_before), (after, shown_after) = (
+            ndcg_and_exposure_by_item(known.rows(each), known.shard.test, self.context.k)
+            for each in (self.base_lists, lists)
+        )
+        return between_items(after - before, shown_after - shown_before) / max(float(before.sum()), 1e-12)
 
     def accuracy_later(self, result: RepairResult) -> Doubles:
         """Of the known users, once the validation items count as seen: each is ranked with the others taken out.

@@ -68,6 +68,22 @@ def between_windows(losses: Doubles) -> float:
     return float(losses.std(ddof=1) / np.sqrt(len(losses))) if len(losses) > 1 else 0.0
 
 
+def between_items(gains: Doubles, exposures: Doubles) -> float:
+    """The standard error of the sum of `gains`, from each item's change in accuracy and in exposure.
+
+    Exposure only moves between items, so what varies from pool to pool is what an item makes of it: beyond what the
+    others that gain exposure do, or the others that lose it.
+
+    >>> between_items(np.array([3.0, 1, -5, -3]), np.array([5.0, 5, -5, -5]))
+    4.0
+    """
+    residuals = gains.copy()
+    for side in (exposures > 0, exposures < 0):
+        others_gain, others_exposure = gains[side].sum() - gains[side], exposures[side].sum() - exposures[side]
+        residuals[side] -= exposures[side] * others_gain / np.where(others_exposure, others_exposure, np.inf)
+    return float(np.linalg.norm(residuals))
+
+
 def excess(everyone: Loss, group: Loss) -> float:
     """How much more a group loses than everyone.
 

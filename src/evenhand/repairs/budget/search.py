@@ -16,8 +16,6 @@ from evenhand.repairs.budget.margin import SAFETY, Paired, between_windows, exce
 from evenhand.repairs.context import RepairResult
 from evenhand.serving.pipeline import Trial
 
-_POOL_SPREAD = 6.0
-"""Another pool of n new items may lose more by this over √n, as a share of the loss: its items are a sample too."""
 _GRID, _HALVINGS = 8, 4
 _WEAKEST = 1 / 512
 """Where a few items take nearly all slots, even this much spreads many of them."""
@@ -75,7 +73,7 @@ class Validation:
         loss, losses = paired.loss, paired.by_window
         if result.least_loss is not None:
             losses = np.maximum(losses, result.least_loss)
-        if strength and self._frees_places and (budget is None or self.bound(*loss) <= budget):
+        if strength and self._frees_places and (budget is None or loss.value + SAFETY * loss.error <= budget):
             losses = np.maximum(losses, self._loss_later(result, after[-1]))
         losses = losses + max([0.0, *(excess(loss, paired[rows].loss) for rows in protected)])
         # One later window cannot show that a gain lasts.
@@ -83,14 +81,9 @@ class Validation:
         windows = tuple(paired.by_window.tolist()) if self.is_rolling else ()
         metrics = self.last.known.values(lists[-1])
         error = max(loss.error, between_windows(losses))
-        return Trial(strength, loss.value, loss.error, self.bound(expected, error), metrics, windows)
-
-    def bound(self, loss: float, error: float) -> float:
-        """The loss with its safety margin."""
-        margin, context = SAFETY * error, self.last.context
-        if context.cold:
-            margin += max(loss, 0) * min(1, _POOL_SPREAD / np.sqrt(len(context.request.items)))
-        return float(loss + margin)
+        if strength and self.last.context.cold:
+            error = max(error, self.last.error_over_items(lists[-1]))
+        return Trial(strength, loss.value, loss.error, expected + SAFETY * error, metrics, windows)
 
     @property
     def _frees_places(self) -> bool:

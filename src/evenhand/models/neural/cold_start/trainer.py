@@ -10,11 +10,12 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes, Floats, Mask
-from evenhand.data.content import Content, Kinds, blank_rows
+from evenhand.data.content.features import Content, Encoder, Kinds, blank_rows
 from evenhand.data.dataset import Dataset
 from evenhand.data.update import DatasetUpdate
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.io.storage import stored
+from evenhand.models.content.ties import untied
 from evenhand.models.factorization.als import ALS
 from evenhand.models.neural.cold_start.layers import Mapping
 from evenhand.models.neural.training.settings import Epochs, LearningRate, NeuralSettings, Patience
@@ -49,7 +50,9 @@ class TrainingSet:
     def scorer(self, mapping: Mapping) -> FactorScorer:
         items = mapping.items(self.factors.item_factors, self.content, self.warm)
         items[blank_rows(self.content) & ~self.warm] = items[self.warm].mean(axis=0)
-        return FactorScorer(mapping.users(self.factors.user_factors), items)
+        users = mapping.users(self.factors.user_factors)
+        items[~self.warm] = untied(items, self.data.items, users.mean(axis=0))[~self.warm]
+        return FactorScorer(users, items)
 
     def validate(self, mapping: Mapping) -> dict[str, float]:
         return {"ndcg": self._grader.ndcg(self.scorer(mapping))}
@@ -86,6 +89,7 @@ class ColdTrainer(NeuralSettings, Trainer):
     batch_size: int = Field(256, ge=2, le=2**20, description="Items in a step.")
     learning_rate: LearningRate = 3e-3
     kinds: Kinds = None
+    encoder: Encoder = None
     factors: int | None = Field(None, ge=1, le=2048, description="Of the ALS factors; by default from the data's size.")
     als_regularization: float | None = Field(None, gt=0, description="As `regularization` of als.")
     als_alpha: float | None = Field(None, gt=0, description="As `alpha` of als.")
@@ -95,7 +99,7 @@ class ColdTrainer(NeuralSettings, Trainer):
     def mapped(self, examples: TrainingSet) -> Learned: ...
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
-        content = Content.fit(data, self.kinds, least_items=2)
+        content = Content.fit(data, self.kinds, least_items=2, encoder=self.encoder)
         size = min(np.count_nonzero(data.user_counts), np.count_nonzero(data.item_counts))
         factors = self.factors or int(np.clip(size // 12, 16, self.most_factors))
         als = ALS(factors=factors, alpha=self.als_alpha, iterations=_ALS_ITERATIONS, seed=self.seed)
@@ -115,8 +119,9 @@ class ColdTrainer(NeuralSettings, Trainer):
         """An item is read from its content until it has interactions, and is then folded into the factors."""
         before = model.state(ColdState)
         collaborative = before.collaborative.recipe.build().extend(before.collaborative, update)
-        scorer = _training_set(before.content, collaborative).scorer(before.mapping)
-        state = ColdState(before.content, collaborative, before.mapping)
+        content = before.content.knowing(update.after)
+        scorer = _training_set(content, collaborative).scorer(before.mapping)
+        state = ColdState(content, collaborative, before.mapping)
         return self.model(update.after, scorer, state=state, history=model.history)
 
 

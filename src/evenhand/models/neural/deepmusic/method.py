@@ -3,7 +3,8 @@
 from typing import Any
 
 from evenhand.coordinate_search import by_factor, coordinate_search
-from evenhand.models.neural.cold_start.ridge import ridge
+from evenhand.models.content.ridge import ridge
+from evenhand.models.neural.cold_start.layers import Layer
 from evenhand.models.neural.cold_start.trainer import Learned, TrainingSet
 from evenhand.models.neural.deepmusic.mapping import DeepMusicMapping
 from evenhand.models.neural.deepmusic.settings import DeepMusicSettings
@@ -35,7 +36,7 @@ class DeepMusic(DeepMusicSettings):
         tried: dict[float, tuple[float, DeepMusicMapping]] = {}
 
         def mapping(penalty: float) -> DeepMusicMapping:
-            return DeepMusicMapping((ridge(content, factors, weights, penalty),))
+            return DeepMusicMapping((Layer(*ridge(content, factors, weights, penalty)),))
 
         def improves(settings: dict[str, Any]) -> bool:
             trial, best = mapping(settings["penalty"]), max((ndcg for ndcg, _ in tried.values()), default=-1)

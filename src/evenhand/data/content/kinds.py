@@ -1,6 +1,7 @@
 """What a column of the items table holds, and its values in that form."""
 
 import re
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -22,6 +23,18 @@ _BRACKETED = r"(?s)^\[.*\]$"
 _SEPARATORS = ("|", ";", ",")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"  # Scripts without spaces: each character counts as a word.
 _WORD = rf"[{_UNSPACED}]|[\w--{_UNSPACED}]{{2,}}"
+DETAILS: dict[str, Callable[[pl.Series], pl.Series]] = {
+    "year": lambda text: _cells(text).str.extract(r"(?s).*\b((?:18|19|20)\d\d)\b"),
+    "length": lambda text: _cells(text).str.len_chars(),
+}
+_LONG_TEXT = 100
+"""In characters. The length of a title says nothing."""
+
+
+def details_of(text: pl.Series) -> list[str]:
+    """Those of `DETAILS` that most cells have."""
+    has = {"year": DETAILS["year"](text).is_not_null(), "length": DETAILS["length"](text) > _LONG_TEXT}
+    return [name for name, cells in has.items() if 2 * cells.sum() > text.count()]
 
 
 def kind_of(column: pl.Series) -> tuple[Kind, str]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Self, TypeAlias
 
 import numpy as np
@@ -12,7 +12,8 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Doubles, Floats, Mask
-from evenhand.data.content_kinds import Kind, kind_of, numbers, terms, vectors
+from evenhand.data.content.kinds import DETAILS, Kind, details_of, kind_of, numbers, terms, vectors
+from evenhand.data.content.sentences import Sentences
 from evenhand.data.dataset import Dataset
 from evenhand.errors import InputError
 from evenhand.io.readers.tables import find_column
@@ -27,6 +28,10 @@ _CLIP = 5.0
 
 Kinds = Annotated[
     dict[str, Kind] | None, Field(description='How to read columns where the guess is wrong: {"zone": "category"}.')
+]
+Encoder = Annotated[
+    str | None,
+    Field(description="A sentence-transformers model, by its hub name or folder, to read free text as well."),
 ]
 
 
@@ -69,21 +74,23 @@ class Number:
 
     column: str
     knots: Doubles
+    detail: str | None = None
+    """One of `DETAILS`, where the column is text."""
 
     @classmethod
-    def fit(cls, column: pl.Series) -> Self | None:
-        values = numbers(column)
+    def fit(cls, column: pl.Series, detail: str | None = None) -> Self | None:
+        values = numbers(column if detail is None else DETAILS[detail](column))
         values = values[~np.isnan(values)]
         knots = np.unique(values)
         if len(knots) > _KNOTS:
             knots = np.unique(np.quantile(values, np.linspace(0, 1, _KNOTS)))
-        return cls(column.name, knots) if len(knots) > 1 else None
+        return cls(column.name, knots, detail) if len(knots) > 1 else None
 
     def describe(self) -> str:
-        return f"{self.column} as a number"
+        return f"{self.column} as a number" if self.detail is None else f"the {self.detail} in {self.column}"
 
     def encode(self, table: pl.DataFrame) -> csr_array:
-        values = numbers(table[self.column])
+        values = numbers(table[self.column] if self.detail is None else DETAILS[self.detail](table[self.column]))
         rows = np.flatnonzero(~np.isnan(values))
         position = np.interp(values[rows], self.knots, np.arange(len(self.knots)))
         below = np.minimum(position.astype(np.int64), len(self.knots) - 2)
@@ -135,7 +142,7 @@ class Spread:
         return csr_array(np.nan_to_num(np.clip((values - self.centre) / self.scale, -_CLIP, _CLIP)))
 
 
-Part: TypeAlias = Terms | Number | Vector | Spread
+Part: TypeAlias = Terms | Number | Vector | Spread | Sentences
 
 
 @stored("content")
@@ -146,14 +153,33 @@ class Content:
     parts: tuple[Part, ...]
 
     @classmethod
-    def fit(cls, data: Dataset, kinds: Mapping[str, Kind] | None = None, least_items: int = 1) -> Self:
-        """Learn from the warm items. A term that fewer than `least_items` of them have is passed over."""
+    def fit(
+        cls,
+        data: Dataset,
+        kinds: Mapping[str, Kind] | None = None,
+        least_items: int = 1,
+        *,
+        details: bool = False,
+        encoder: str | None = None,
+    ) -> Self:
+        """Learn from the warm items. A term that fewer than `least_items` of them have is passed over.
+
+        With `details`, a text also gives its year and its length, which say more of popularity than of likeness.
+        """
         if data.item_table is None:
             raise InputError("This model scores new items by their content: give an items table with `items`.")
         warm = data.item_table.select(pl.col(data.content) if data.content else pl.all()).filter(data.item_counts > 0)
         chosen = {find_column(warm, name, "the content"): kind for name, kind in (kinds or {}).items()}
         fitted = {column.name: _part(column, chosen.get(column.name), least_items) for column in warm}
         parts = _gathered([part for part in fitted.values() if part is not None], warm)
+        texts = [warm[name] for name, part in fitted.items() if isinstance(part, Terms) and part.kind == "text"]
+        texts = [text for text in texts if not text.dtype.is_nested()]
+        if details:
+            parts += filter(None, (Number.fit(text, detail) for text in texts for detail in details_of(text)))
+        if encoder is not None:
+            if not texts:
+                raise InputError("The encoder reads free text, and no column of the content is. See the setting kinds.")
+            parts += [Sentences.fit(text, encoder) for text in texts]
         unused = ", ".join(name for name, part in fitted.items() if part is None)
         if not parts:
             raise InputError(
@@ -164,7 +190,13 @@ class Content:
         if unused:
             say = _log.warning if data.content else _log.info
             say(f"Not used as content, being empty, constant or without repeats among the training items: {unused}.")
-        return cls(tuple(parts))
+        return cls(tuple(parts)).knowing(data)
+
+    def knowing(self, data: Dataset) -> Self:
+        """With the encoder's vectors of all the items' texts."""
+        assert data.item_table is not None
+        table = data.item_table
+        return replace(self, parts=tuple(p.knowing(table) if isinstance(p, Sentences) else p for p in self.parts))
 
     def encode(self, data: Dataset) -> csr_array:
         """A row of length 1 for each item, or an empty one for an item with no content that the warm items share."""

@@ -4,13 +4,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Floats
-from evenhand.models.neural.cold_start.layers import Layer
 
 _MOST_STEPS, _TOLERANCE = 200, 1e-2
 
 
-def ridge(content: csr_array, targets: Floats, weights: Floats, penalty: float) -> Layer:
-    """Minimise Σ weight × |output − target|² + penalty × |map|². The bias is free."""
+def ridge(content: csr_array, targets: Floats, weights: Floats, penalty: float) -> tuple[Floats, Floats]:
+    """The map and the bias that minimise Σ weight × |output − target|² + penalty × |map|²."""
     # Ready-made vectors are dense, and BLAS is far faster on those.
     rows = content.toarray() if 4 * content.nnz > np.prod(content.shape) else content
     centre, mean = weights @ rows / weights.sum(), weights @ targets / weights.sum()
@@ -29,7 +28,7 @@ def ridge(content: csr_array, targets: Floats, weights: Floats, penalty: float) 
         residual -= step * image
         before, squares = squares, _column_dots(residual, residual)
         direction = residual + _ratio(squares, before) * direction
-    return Layer(solution, mean - centre @ solution)
+    return solution, mean - centre @ solution
 
 
 def _column_dots(first: Floats, second: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""The columns of an items table, as features for content models."""

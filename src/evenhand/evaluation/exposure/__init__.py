@@ -1,0 +1,1 @@
+"""The audit of an impression log. Start at `audit.py`."""

@@ -1,0 +1,2 @@
+def exposure_page(result: object) -> str:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Floors and caps on live requests. Start at `pacer.py`."""
