@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -73,6 +74,14 @@ class Method(BaseModel):
     def with_settings(self, **settings: Any) -> Self:
         """A validated copy with some settings changed."""
         return type(self)(**{**self.model_dump(exclude_unset=True), **settings})
+
+    def given(self, prefix: str = "") -> dict[str, Any]:
+        """The settings that are not at their defaults, as `--set` takes them. A file is named without its folder."""
+        settings = self.model_dump(mode="json", exclude_defaults=True, exclude={"seed"})
+        return {
+            prefix + name: own.name if isinstance(own := getattr(self, name), Path) else value
+            for name, value in settings.items()
+        }
 
     @property
     def recipe(self) -> Recipe:

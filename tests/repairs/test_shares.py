@@ -33,10 +33,13 @@ def test_one_floor_holds_for_every_seller(base, market, parts):
     assert min(after.values()) >= floor > min(shares(base.recommend(), parts.train, market.items, "seller").values())
 
 
-@pytest.mark.parametrize(("group", "floor", "model"), [("Toys", 0.2, "blend"), ("Garden", 0.5, "als")])
+@pytest.mark.parametrize(("group", "floor", "model"), [("Toys", 0.2, "blend"), ("Rare", 0.15, "als")])
 def test_run_holds_a_floor_with_a_model_that_has_the_candidates(cli, tmp_path, group, floor, model):
     market = eh.marketplace(300, 900, 9_000)
-    items = market.items.select("item", "category")
+    rare = market.interactions.group_by("item").len().sort("len", "item")["item"].head(8).implode()
+    items = market.items.select(
+        "item", category=pl.when(pl.col("item").is_in(rare)).then(pl.lit("Rare")).otherwise("category")
+    )
     items.write_csv(tmp_path / "items.csv")
     market.interactions.drop("timestamp").write_csv(tmp_path / "log.csv")
     options = ["--items", tmp_path / "items.csv", "--item-group", "category", "--floor", f"{group}={floor}"]

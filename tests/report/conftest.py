@@ -26,7 +26,7 @@ class Read(HTMLParser):
             self.answers[self._card[0]], self._card = " | ".join(self._card[1:]), None
 
     def handle_data(self, data):
-        if data.strip() and self.lasttag != "style":
+        if data.strip() and self.lasttag not in ("style", "script"):
             self.pieces.append(data.strip())
             if self._card is not None:
                 self._card.append(data.strip())

@@ -45,16 +45,30 @@ def test_the_one_group_that_is_behind_is_named_among_many(read):
     labels = np.where(np.arange(2000) < 200, 7, random.integers(100, 600, size=2000))
     answers = read(audit_page(audited(random.random(2000) < np.where(labels == 7, 0.1, 0.6), labels))).answers
     for side in ("users", "items"):
-        assert answers[f"Under-served {side}"].startswith("Team “7” |")
+        assert answers[f"Under-served {side}"].startswith("Team “7”")
         assert "is real" in answers[f"Under-served {side}"]
 
 
 def test_a_gap_within_chance_is_not_called_real(read):
-    hit = np.arange(200) % 100 < np.where(np.arange(200) < 100, 50, 45)
-    answers = read(audit_page(audited(hit, np.arange(200) // 100))).answers
+    hit = np.arange(400) % 100 < np.where(np.arange(400) < 200, 90, 85)
+    answers = read(audit_page(audited(hit, np.arange(400) // 200))).answers
     assert answers["Under-served items"].startswith("No group is clearly behind")
-    assert "45.0%" in answers["Under-served items"]
+    assert "85.0%" in answers["Under-served items"]
     assert "real" not in answers["Under-served users"] + answers["Under-served items"]
+
+
+def test_too_little_data_is_no_comfort_and_slots_are_judged_by_themselves(read):
+    answers = read(audit_page(audited(np.arange(40) < 30, np.arange(40)))).answers
+    assert answers["Under-served items"].startswith("10 of 40 groups get no slot")
+    assert answers["Under-served users"].startswith("Too little data to tell")
+
+
+def test_the_gains_lead_with_matches(repaired):
+    real = {"coverage": Estimate(0.3, 0.2, 0.4), "hit_coverage": Estimate(0.1, 0.05, 0.2)}
+    assert "items reach someone who wants them" in with_changes(repaired, **real)[0].headline
+    assert (
+        "have not clearly brought the long tail more hits" in with_changes(repaired, coverage=real["coverage"])[0].text
+    )
 
 
 def test_the_answers_hold_the_runs_own_figures(read, repaired):
@@ -80,7 +94,7 @@ def with_changes(run, max_loss=None, **changes):
 
 def test_changes_within_chance_are_neither_gain_nor_cost(repaired):
     gain, cost = with_changes(repaired)
-    assert (gain.headline, cost.headline) == ("No clear gain", "No clear change in accuracy")
+    assert (gain.headline, cost.headline) == ("No clear gain", "No clear change in accuracy (+4.7%)")
     assert "real" not in (gain.certainty + cost.certainty).lower()
 
 
@@ -100,7 +114,7 @@ def test_the_cost_names_a_group_that_pays_most_of_it(repaired):
     before = audited(np.ones(200, bool), np.arange(200) // 100)
     after = audited(np.arange(200) < 150, np.arange(200) // 100)
     cost = first_screen(ReportSubject(before, replace(repaired, base=before, repaired=after)))[-1]
-    assert cost.figures[1:] == [("Change", "−25.0%"), ("Hit hardest: Team “1”", "−50.0%")]
+    assert (cost.headline, cost.figures[-1]) == ("25.0% of the accuracy", ("Hit hardest: Team “1”", "−50.0%"))
 
 
 def test_strength_zero_claims_nothing(read, parts, base):
@@ -109,11 +123,11 @@ def test_strength_zero_claims_nothing(read, parts, base):
     assert answers["What it costs"].startswith("Nothing")
 
 
-def test_a_real_fall_in_recall_is_a_cost_even_where_ndcg_holds(repaired):
+def test_the_budgets_own_measure_leads_and_a_fall_in_recall_stands_beside_it(repaired):
     tenth = repaired.base["recall"] / 10
     _, cost = with_changes(repaired, 0.03, recall=Estimate(-tenth, -2 * tenth, -tenth / 2))
-    assert cost.headline == "10.0% of the recall"
-    assert "The change in NDCG could be chance" in cost.certainty
+    assert cost.headline.startswith("No clear change in accuracy")
+    assert ("Choices listed (recall)", "−10.0%") in cost.figures
 
 
 def test_sellers_short_of_slots_are_counted(read):

@@ -101,5 +101,5 @@ def test_every_string_stays_text(read, awkward):
 def test_a_notebook_gets_the_whole_page_in_a_sandbox(read, awkward):
     [(tag, frame)] = read(inline(page(awkward, []))).elements
     assert tag == "iframe"
-    assert frame["sandbox"] is None
+    assert frame["sandbox"] == "allow-scripts allow-downloads"
     assert awkward in read(frame["srcdoc"]).pieces

@@ -33,7 +33,7 @@ def test_a_page_stands_alone_and_may_be_written_again(read, repaired, tmp_path):
     assert (tmp_path / "copy.html").read_text() == html
     links = {found[name] for _, found in read(html).elements for name in ("src", "href") if name in found}
     assert all(link.startswith(("#", "data:")) for link in links)
-    assert not re.search(r"<script|url\(|@import", html)
+    assert not re.search(r"url\(|@import|<script[^>]* src", html)
 
 
 def test_the_worst_off_item_and_seller_are_those_that_lose_most_hits(read, repaired):
@@ -45,7 +45,10 @@ def test_the_worst_off_item_and_seller_are_those_that_lose_most_hits(read, repai
             .agg(lost.sum())
             .sort("tests", descending=True, maintain_order=True)
         )
-        assert pieces[pieces.index(heading) + 4] == worst[column][0]
+        assert (
+            pieces[pieces.index(heading, pieces.index("Items", pieces.index("Is the gap real?"))) + 4]
+            == worst[column][0]
+        )
 
 
 def test_an_example_is_a_real_users_list_without_their_id(read, market, parts):
@@ -92,7 +95,7 @@ def test_one_group_cannot_be_compared(read, market, parts, base):
     assert all(answers[f"Under-served {side}"].startswith("Cannot be measured") for side in ("users", "items"))
 
 
-def test_size_does_not_grow_with_items_or_groups():
+def test_size_grows_only_by_a_short_row_for_each_group():
     random, n = np.random.default_rng(0), 30_000
 
     def drawn():
@@ -100,7 +103,7 @@ def test_size_does_not_grow_with_items_or_groups():
 
     items = pl.DataFrame({"item": np.arange(n), "seller": np.arange(n) % 5000})
     audit = eh.audit(drawn().with_columns(rank=1), train=drawn(), test=drawn(), k=1, items=items, item_group="seller")
-    assert len(audit_page(audit)) < 150_000
+    assert len(audit_page(audit)) < 150_000 + 25 * 5000
 
 
 few = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), unique=True, max_size=8)

@@ -82,7 +82,7 @@ def test_like_arms_of_unlike_sizes_seldom_differ_and_a_real_difference_shows():
     assert abs(np.mean([change["gini_weighted"] for change in changes])) < 0.025
     by_rows = [audited(log_of(seed).drop("user"), per="arm").differences[0] for seed in range(20)]
     assert sum(change.item_groups[1].metrics["exposure_share"].excludes_zero for change in by_rows) > 7
-    better = log_of().with_columns(click=pl.col("click") | ((pl.col("arm") == "b") & (pl.col("position") == 1)))
+    better = log_of().with_columns(click=(pl.col("click") == 1) | ((pl.col("arm") == "b") & (pl.col("position") == 1)))
     assert audited(better, per="arm").differences[0].metrics["ctr"].low > 0.1
 
 

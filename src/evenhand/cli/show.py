@@ -21,8 +21,9 @@ _CATALOGUE = (
     "hit_value",
     "recall",
     "precision",
-    "gini",
+    "hit_coverage",
     "bottom80_recall",
+    "gini",
     "coverage",
     "head_share",
     "rsp",
@@ -92,6 +93,9 @@ def show_audit(audit: "Audit") -> None:
             ((g.name, f"{g.facts[size]:,}", *(number(_value(g, name)) for name in metrics)) for g in largest),
         )
 
+    if without := sum(bool(group.facts["items"]) and not group.facts["slots"] for group in audit.item_groups):
+        print(f"{without:,} of {len(audit.item_groups):,} item groups have no slot.")
+
 
 def _value(group: "GroupResult", name: str) -> float | None:
     return group.metrics[name].value if name in group.metrics else group.facts[name]
@@ -135,8 +139,12 @@ def show_run(run: "Run", out: Path) -> None:
     )
     show_table([f"test data, k={run.base.k}", "before", "after", "change", "95% interval of the change", ""], rows)
     print()
+    if run.targets is not None:
+        print(_printable(f"Targets {'met' if run.targets[0] else 'NOT met'}: {run.targets[1]}."))
     for card in first_screen(subject):
         print(_printable(f"{card.label}: {card.headline}."))
+    if not run.record.strength and run.record.max_loss is not None:
+        print(next(card.text for card in first_screen(subject) if card.headline.startswith("Nothing: the lists")))
     budget = "" if run.record.max_loss is None else f", for a budget of {run.record.max_loss:.1%}"
     budget += " of the hits' value" * (bool(budget) and run.record.metric == "hit_value")
     before, change_of_ndcg = run.base["ndcg"], subject.changes["ndcg"].value

@@ -16,6 +16,7 @@ from evenhand.evaluation.evaluator import Evaluator
 from evenhand.evaluation.lists import list_matrix
 from evenhand.evaluation.requirements import checked
 from evenhand.evaluation.result import Audit
+from evenhand.io.command_line import command_line
 from evenhand.io.readers.event_rule import EventRule, RuleOptions
 from evenhand.io.readers.logs import Log, LogSource, read_more
 from evenhand.io.readers.tables import read_ids, read_lists, read_pairs
@@ -102,6 +103,8 @@ def audit(
     named = {role: ", ".join(map(table_name, each(given))) for role, given in (("train", train), ("exclude", exclude))}
     named |= {"user_group": data.user_group or "", "item_group": data.item_group or ""}
     inputs |= {role: name for role, name in named.items() if name}
+    given = {"train": train, "test": test, "exclude": exclude, "pool": pool, "candidates": candidates}
+    inputs["command"] = command_line("audit", lists, **given, **options, k=k, mdg_depth=mdg_depth, require=require)
     result = replace(result, notes=[*result.notes, *_remarks(result, evaluator, matrix.shape[1])], inputs=inputs)
     for note in result.notes:
         logging.getLogger("evenhand").warning(note)

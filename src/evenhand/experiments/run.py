@@ -20,6 +20,7 @@ from evenhand.evaluation.requirements import checked
 from evenhand.evaluation.result import Audit, write_json
 from evenhand.experiments.gates import LOSSES, gated, losses
 from evenhand.experiments.setup import EvaluationSetup, is_split, require_split
+from evenhand.io.command_line import command_line
 from evenhand.io.output.atomic import atomic_folder, check_folder, require_other_than, write_table
 from evenhand.io.readers.logs import LogSource
 from evenhand.io.sources import table_name, table_names
@@ -34,6 +35,7 @@ from evenhand.serving.model import Model, load
 from evenhand.serving.pipeline import FittedRepair
 
 DEFAULT_REPAIR = "balance"
+_CONTROLS = ("max_loss", "strength")
 OUTPUTS = (
     "report.html",
     "audit.json",
@@ -74,6 +76,9 @@ class Run(Reportable):
     """What it takes to repeat the run."""
     als_alone: Audit | None = None
     """Where the model is `blend`: the audit of its own ALS, without a repair."""
+    targets: tuple[bool, str] | None = None
+    """Whether the graded model's lists meet the repair's targets, and how they stand."""
+    command_without_budget: str = ""
 
     def __repr__(self) -> str:
         return f"<evenhand run: before {self.base}, after {self.repaired}>"
@@ -83,6 +88,12 @@ class Run(Reportable):
         """The strength, the budget and the curve on validation data."""
         assert self.audited_model.repair is not None
         return self.audited_model.repair
+
+    @property
+    def is_set_by_targets(self) -> bool:
+        return (
+            self.targets is not None and self.record.max_loss is None and "--strength" not in self.settings["command"]
+        )
 
     @property
     def changes(self) -> dict[str, Estimate]:
@@ -119,6 +130,7 @@ class Run(Reportable):
             "losses": {name: loss.to_dict() for name, loss in self.losses.items()},
             "budget_broken": bool(self.broken),
             "passed": self.passed,
+            "targets": self.targets and dict(zip(("met", "state"), self.targets, strict=True)),
             "curve": [vars(trial) for trial in self.record.curve],
             "settings": self.settings,
         }
@@ -233,11 +245,24 @@ def run(
             )
             models = setup.trained(default_model(setup, seed))
     base = setup.graded_base(models)
-    repaired = setup.repaired(method, models, base)
+    repaired = setup.repaired(method, models, base, survey=True)
     del models
     assert repaired.repair is not None
     base_lists, lists = setup.lists(base), setup.lists(repaired)
+    shared = {"by": by, "test_from": test_from, "k": None if k == 10 else k, "mdg_depth": mdg_depth, "content": content}
+    command = command_line(
+        "run",
+        interactions,
+        **options,
+        **shared,
+        **_as_options(start, method),
+        require=require,
+        seed=seed or None,
+        out="out",
+    )
     settings = {
+        "command": command
+        + "".join(f" --{n.replace('_', '-')} {x:g}" for n in _CONTROLS if (x := getattr(method, n)) is not None),
         "data": title or table_name(interactions),
         **table_names(users=tables.get("users"), items=tables.get("items")),
         "content": None if content is None else list(base.data.content or ()),
@@ -254,7 +279,19 @@ def run(
     if isinstance(state := base.trainer_state, BlendState):
         with notes_held_back():
             als_alone = setup.audit(setup.lists(replace(state.als, data=base.data)), references=False)
-    result = Run(before, after, base_lists, lists, repaired, shipped, setup, settings, als_alone)
+    result = Run(
+        before,
+        after,
+        base_lists,
+        lists,
+        repaired,
+        shipped,
+        setup,
+        settings,
+        als_alone,
+        method.targets_kept(setup.context(repaired)),
+        command,
+    )
     if out is not None:
         result.save(out)
     return result
@@ -282,6 +319,15 @@ def _repair(repair: str | Repair, max_loss: float | None, strength: float | None
     return (
         method if max_loss is None and strength is None else method.with_settings(max_loss=max_loss, strength=strength)
     )
+
+
+def _as_options(model: Trainer | Model | None, repair: Repair) -> dict[str, Any]:
+    """What was given of both, as the command line takes it."""
+    settings = {name: value for name, value in repair.given().items() if name not in _CONTROLS}
+    own = {name: settings.pop(name, None) for name in ("floors", "caps", "budget_on")}
+    settings |= model.given("model.") if isinstance(model, Trainer) else {}
+    name = "MODEL" if isinstance(model, Model) else model and model.name
+    return {"model": name, "repair": None if repair.name == DEFAULT_REPAIR else repair.name, **own, "set": settings}
 
 
 def _refitted(repaired: Model, setup: EvaluationSetup) -> Model:

@@ -157,10 +157,11 @@ class EvaluationSetup:
         trainer: Trainer = models[-1].recipe.build()
         return replace(trainer.learn(self.dataset(self.history), None), history=models[-1].history)
 
-    def repaired(self, repair: Repair, models: Sequence[Model], base: Model) -> Model:
-        """The `graded_base`, repaired with what the windows' models choose."""
-        windows = self.validations(models)
-        context = windows[-1][0] if windows and base is models[-1] else self.context(base)
+    def repaired(self, repair: Repair, models: Sequence[Model], base: Model, *, survey: bool = False) -> Model:
+        """The `graded_base`, repaired with what the windows' models choose. See `RepairContext.surveys_budgets`."""
+        windows, context = self.validations(models), replace(self.context(base), surveys_budgets=survey)
+        if windows and base is models[-1]:
+            windows[-1] = context, windows[-1][1]
         return repair.learn_windows(context, windows)
 
     def adopt(self, model: Model) -> Model:

@@ -33,6 +33,8 @@ class RepairContext:
     """Whether the settings and strength were found on an earlier base model."""
     seen: csr_array | None = None
     """What the lists will leave out, where that is more than the blocked pairs. It must hold those."""
+    surveys_budgets: bool = False
+    """Whether a search goes on to try what other budgets would give, for a report."""
     _made: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def shared(self, make: Callable[..., _Work], *arguments: Hashable) -> _Work:

@@ -16,7 +16,7 @@ from evenhand.io.sources import SideTables, Source
 from evenhand.method import Method
 from evenhand.ranking.engine import check_k
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
-from evenhand.repairs.budget.search import Validation, strongest_within
+from evenhand.repairs.budget.search import Validation, strongest_within, surveyed
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
 from evenhand.serving.model import Model
 from evenhand.serving.pipeline import FittedRepair, Search, Trial
@@ -97,6 +97,10 @@ Example:
         """Whether this model's candidates can carry the repair's targets."""
         return True
 
+    def targets_kept(self, context: RepairContext) -> tuple[bool, str] | None:
+        """Whether the lists of the context's repaired model meet this repair's targets, and how they stand."""
+        return None
+
     def learn(self, context: RepairContext, valid: HeldOut | None) -> Model:
         """`fit` in codes."""
         return self.learn_windows(context, [] if valid is None else [(context, valid)])
@@ -139,7 +143,7 @@ Example:
 
         def trial(strength: float) -> Trial:
             tried = [prepare(strength) for prepare in prepared]
-            point = validation.trial(strength, tried, protected, max_loss)
+            point = validation.trial(strength, tried, protected, None if context.surveys_budgets else max_loss)
             if validation.last.context is context and (max_loss is None or point.bound <= max_loss):
                 results.clear()  # Only the strongest so far can be chosen.
                 results[strength] = tried[-1]
@@ -151,6 +155,10 @@ Example:
             strength, curve = strongest_within(
                 max_loss, validation, trial, partial(self.is_worthwhile, validation=validation)
             )
+            if context.surveys_budgets:
+                curve = surveyed(
+                    curve, lambda at: validation.trial(at, [prepare(at) for prepare in prepared], protected)
+                )
         else:
             curve = [validation.trial(0.0), *([trial(strength)] if strength else [])]
         metric = validation.last.metric

@@ -2,8 +2,9 @@
 
 from evenhand.evaluation.result import Audit
 from evenhand.experiments.run import Run
-from evenhand.report import answers, item_sections, method_sections, page, user_sections
+from evenhand.report import answers, page
 from evenhand.report.page import cards, inline, notes
+from evenhand.report.sections import budget, items, method, sellers, users
 from evenhand.report.subject import ReportSubject
 
 __all__ = ["audit_page", "inline", "run_page"]
@@ -18,25 +19,27 @@ def run_page(run: Run) -> str:
 
 
 def _page_of(subject: ReportSubject, name: str | None) -> str:
-    items = [item_sections.exposure(subject), item_sections.new_items(subject)]
+    of_items = [items.exposure(subject), items.new_items(subject)]
     repaired = subject.run is not None
     sections = [
-        *(reversed(items) if subject.all_new else items),
-        *([method_sections.trade_off(subject)] if repaired else []),
-        user_sections.user_groups(subject),
-        item_sections.worst_off(subject),
-        *([user_sections.examples(subject)] if repaired else []),
-        method_sections.every_metric(subject),
-        method_sections.provenance(subject),
+        *([budget.choosing_the_budget(subject)] if repaired else []),
+        sellers.sellers(subject),
+        *(reversed(of_items) if subject.all_new else of_items),
+        users.user_groups(subject),
+        items.furthest_behind(subject),
+        *([users.examples(subject)] if repaired else []),
+        method.every_metric(subject),
+        method.provenance(subject),
     ]
     remarks = list(dict.fromkeys(note for audit in subject.audits for note in audit.notes))
     return page.page(
         "Fairness report" + ("" if name in (None, "a table") else f": {name}"),
         sections,
-        subtitle=method_sections.subtitle(subject),
+        subtitle=method.subtitle(subject),
         summary=[
             answers.broken_budget(subject),
-            answers.requirements(subject),
+            answers.targets(subject),
+            answers.verdict_rows([audit.requirements for audit in subject.audits]),
             cards(answers.first_screen(subject)),
             notes(remarks),
         ],

@@ -1,21 +1,27 @@
 """The first screen, in plain words. Nothing is called real unless its interval excludes zero."""
 
+from collections.abc import Sequence
+
+import numpy as np
 from markupsafe import Markup
 
 from evenhand.evaluation.glossary import term
 from evenhand.evaluation.intervals import Estimate
+from evenhand.evaluation.requirements import Verdict
 from evenhand.evaluation.result import GroupResult
 from evenhand.io.sources import Side
+from evenhand.repairs.budget.search import least_budget
 from evenhand.report.gaps import Gaps
 from evenhand.report.markup import number, render
 from evenhand.report.page import Card, Tone
 from evenhand.report.subject import ReportSubject, heading, short
 
-SHARES = ("precision", "recall", "hit_rate", "coverage", "head_share", "new_share")
+SHARES = ("precision", "recall", "hit_rate", "coverage", "head_share", "new_share", "hit_coverage", "bottom80_recall")
 """The metrics that read best as percentages."""
-_CATALOGUE_GAINS = ("coverage", "head_share", "reo", "gini", "rsp", "upd", "ugf_ndcg")
-_GROUP_GAINS = ("rsp", "reo", "coverage", "head_share", "gini", "upd", "ugf_ndcg")
-_NEW_ITEM_GAINS = ("mdg_min20", "mdg_min10", "coverage", "gini", "ugf_ndcg")
+_MATCHES = ("hit_coverage", "bottom80_recall")
+_CATALOGUE_GAINS = (*_MATCHES, "coverage", "head_share", "reo", "gini", "rsp", "upd", "ugf_ndcg")
+_GROUP_GAINS = (*_MATCHES, "reo", "rsp", "coverage", "head_share", "gini", "upd", "ugf_ndcg")
+_NEW_ITEM_GAINS = ("mdg_min20", "mdg_min10", "hit_coverage", "coverage", "gini", "ugf_ndcg")
 _PLAIN_NAMES = {
     "head": "The popular 5%",
     "tail": "The long tail",
@@ -24,6 +30,8 @@ _PLAIN_NAMES = {
 }
 _PLAIN_TITLES = {
     "coverage": "Items shown",
+    "hit_coverage": "Items with a hit",
+    "bottom80_recall": "Tail choices listed",
     "head_share": "Popular 5%'s slots",
     "rsp": "Slot gap (RSP)",
     "reo": "Reach gap (REO)",
@@ -33,6 +41,7 @@ _PLAIN_TITLES = {
 _BUDGETED = {"ndcg": "NDCG", "hit_value": "value"}
 VERDICTS = {"good": "better", "bad": "worse", "plain": "changed", "quiet": "unclear"}
 _GAIN_HEADLINES = {
+    "bottom80_recall": "The long tail reaches more of those who want it",
     "head_share": "Popular items take fewer slots",
     "reo": "Item groups reach their users more evenly",
     "gini": "Slots are shared more evenly",
@@ -72,11 +81,19 @@ def broken_budget(subject: ReportSubject) -> Markup | None:
     return render("requirements.html", rows=rows) if rows else None
 
 
-def requirements(subject: ReportSubject) -> Markup | None:
+def targets(subject: ReportSubject) -> Markup | None:
+    if subject.run is None or subject.run.targets is None:
+        return None
+    met, words = subject.run.targets
+    return render("requirements.html", rows=[{"passed": met, "requirement": "", "detail": f"Targets: {words}."}])
+
+
+def verdict_rows(stages: Sequence[Sequence[Verdict]]) -> Markup | None:
+    """Those of the last stage, with what the earlier ones measured."""
     rows = []
-    for n, verdict in enumerate(subject.audits[-1].requirements):
+    for n, verdict in enumerate(stages[-1]):
         # Four decimals, or a near miss would look equal to its bound.
-        measured = [audit.requirements[n].measured for audit in subject.audits if n < len(audit.requirements)]
+        measured = [verdicts[n].measured for verdicts in stages if n < len(verdicts)]
         *earlier, last = ("undefined" if value is None else f"{value:,.4f}" for value in measured)
         detail = f"measured {last}{' on the refitted model' * verdict.shipped}" + "".join(
             f"; before the repair {value}" for value in earlier
@@ -121,6 +138,9 @@ def _row_name(subject: ReportSubject, side: Side, group: GroupResult) -> str:
 def _group_card(subject: ReportSubject, side: Side, gaps: Gaps) -> Card:
     """On the group that is most surely behind."""
     label, of_items = f"Under-served {side}s", side == "item"
+    unseen = _exposure_verdict(subject) if of_items else None
+    if not gaps.groups and unseen:
+        return Card(label, unseen, "Slots are counted, so this is no estimate.", "bad", _without_slots(subject))
     if not gaps.groups:
         reason = subject.before.metrics["reo" if of_items else "ugf_ndcg"].reason
         return Card(label, "Cannot be measured", reason or "Each group holds everyone.", "quiet")
@@ -132,11 +152,18 @@ def _group_card(subject: ReportSubject, side: Side, gaps: Gaps) -> Card:
     figures = [(name, subject.moves(own, percent=of_items)), (rest, subject.moves(others, percent=of_items))]
     text = "How often an item reaches a user who wants it" if of_items else "How accurate their lists are (NDCG)"
     text += ", before and after:" if subject.run else ":"
+    figures += _without_slots(subject) if of_items else []
+    if unseen and not behind:
+        certainty = "Slots are counted, so this is no estimate. The test data is too little to show a gap in hits."
+        return Card(label, unseen, text, "bad", figures, certainty)
     if gap.low is None or gap.high is None:
         return Card(label, "Too little data to tell", text, "quiet", figures, "Too few users for an interval.")
     when = " before the repair" if subject.run else ""
     scale, unit = (100, " points") if of_items else (1, "")
     interval = f"95% interval {number(-scale * gap.high)} to {number(-scale * gap.low)}{unit}"
+    if not behind and np.median(gaps.margin) > others[0] / 2:
+        certainty = f"A usual group could get half of what the others do, unnoticed. The widest gap: {interval}."
+        return Card(label, "Too little data to tell", text, "quiet", figures, certainty)
     if not behind:
         certainty = f"The widest gap{when} could be chance: {interval}."
         return Card(label, "No group is clearly behind", text, "plain", figures, certainty)
@@ -144,7 +171,25 @@ def _group_card(subject: ReportSubject, side: Side, gaps: Gaps) -> Card:
     certainty = f"The gap{when} is real: {interval}."
     if not of_items and (stages[0].metrics["recall_gap"].high or 0) >= 0:
         certainty += " Recall does not confirm it: the number of test items may be the cause."
-    return Card(label, _named(subject, side, stages[0]) + more, text, "bad", figures, certainty)
+    also = f"; {unseen}" if unseen and subject.column("item") and unseen[0].isdecimal() else ""
+    return Card(label, _named(subject, side, stages[0]) + more + also, text, "bad", figures, certainty)
+
+
+def _without_slots(subject: ReportSubject) -> list[tuple[str, str]]:
+    counts = [int((parts == 0).sum()) for parts in subject.even_parts]
+    return [("Groups with no slot", subject.moves(counts))] if subject.column("item") or any(counts) else []
+
+
+def _exposure_verdict(subject: ReportSubject) -> str | None:
+    """What is wrong with the groups' slots before any repair, if anything is."""
+    parts, when = subject.even_parts[0], " before the repair" * bool(subject.run)
+    if len(parts) < 2 or not subject.before.counts["slots"] or parts[0] >= 0.5:
+        return None
+    if not subject.column("item"):
+        return f"The long tail gets {_share(1 - (subject.before['head_share'] or 0))} of the slots{when}"
+    if without := int((parts == 0).sum()):
+        return f"{without:,} of {len(parts):,} groups get no slot{when}"
+    return f"{int((parts < 0.5).sum()):,} of {len(parts):,} groups get under half their even part of the slots{when}"
 
 
 def _new_items(subject: ReportSubject) -> Card:
@@ -210,6 +255,8 @@ def _gain(subject: ReportSubject) -> Card:
     label, record = "What the repair gains", subject.run.record
     if not record.strength:
         why = "Its strength is 0." if record.max_loss is None else "No strength was safely within the budget."
+        if record.max_loss is not None and (needed := least_budget(record.curve)) > record.max_loss:
+            why += f" A budget of {100 * needed:.3g}% would allow one."
         return Card(label, "Nothing: the lists are unchanged", why, "quiet")
     watched = _NEW_ITEM_GAINS if subject.all_new else _GROUP_GAINS if subject.column("item") else _CATALOGUE_GAINS
     better, worse = (
@@ -218,11 +265,14 @@ def _gain(subject: ReportSubject) -> Card:
     setback = " Clearly worse: " + "; ".join(" ".join(_moves(subject, name)) for name in worse) + "." if worse else ""
     if not better:
         return Card(label, "No clear gain", f"No measure of fairness improved by more than chance.{setback}")
-    shown, shown_after = (int((audit.items["slots"] > 0).sum()) for audit in subject.audits)
-    headline = _GAIN_HEADLINES.get(better[0], f"{shown_after:,} items get shown, up from {shown:,}")
+    fact, what = ("hits", "reach someone who wants them") if better[0] == "hit_coverage" else ("slots", "get shown")
+    count, count_after = (int((audit.items[fact] > 0).sum()) for audit in subject.audits)
+    headline = _GAIN_HEADLINES.get(better[0], f"{count_after:,} items {what}, up from {count:,}")
     figures = [(_PLAIN_TITLES.get(name, term(name).title), _moves(subject, name)[1]) for name in better[:3]]
     text = "The worst-served new items gain no more than chance." * (subject.all_new and "mdg" not in better[0])
-    text = text or _short_of_slots(subject)
+    if not subject.all_new and better[0] not in (*_MATCHES, "reo"):
+        text = "More slots have not clearly brought the long tail more hits."
+    text = f"{text} {_short_of_slots(subject)}".strip()
     return Card(label, headline, text, "good", figures, f"Real: each change's 95% interval excludes zero.{setback}")
 
 
@@ -239,8 +289,9 @@ def _cost(subject: ReportSubject) -> Card:
     if not before or change.value is None:
         return Card(label, "Cannot be measured", "The lists had no hit before the repair.", "quiet")
     share, budget = change.value / before, subject.run.record.max_loss
-    figures = [_moves(subject, metric), ("Change", number(share, percent=True, signed=True)), *_hardest_hit(subject)]
-    over, text = budget is not None and -share > budget, "The repair's strength was set in advance, without a budget."
+    figures = [_moves(subject, metric), *_other_costs(subject, metric), *_hardest_hit(subject)]
+    over, text = budget is not None and -share > budget, "The strength was given, in place of a budget."
+    text = "The strength is the least that meets the targets." if subject.run.is_set_by_targets else text
     if budget is not None:
         where = "over" if over else "within"
         text = f"On test data, the loss of {_BUDGETED[metric]} is {where} the budget of {100 * budget:g}%."
@@ -250,23 +301,32 @@ def _cost(subject: ReportSubject) -> Card:
         text = text.removesuffix(".") + ", though the interval reaches past it."
     low, high = (number(bound / before, percent=True, signed=True) for bound in (change.low, change.high))
     certainty = f"The change {'is real' if change.excludes_zero else 'could be chance'}: 95% interval {low} to {high}."
-    recall, fall = subject.before["recall"], subject.changes["recall"]
-    if (
-        recall
-        and fall.value
-        and direction("recall", fall) == "bad"
-        and metric == "ndcg"
-        and direction(metric, change) != "bad"
-    ):
-        # NDCG alone would say that nothing was lost.
-        figures.append(("Recall", number(fall.value / recall, percent=True, signed=True)))
-        certainty = certainty.replace("The change", "The fall in recall is real. The change in NDCG")
-        return Card(label, f"{_share(-fall.value / recall)} of the recall", text, "plain", figures, certainty)
+    certainty += " A figure with ? could be chance." * any(figure.endswith("?") for _, figure in figures)
+    text += " NDCG is how high a user's later choices stand in their list." * (metric == "ndcg")
     if not change.excludes_zero:
-        return Card(label, f"No clear change in {of}", text, "plain", figures, certainty)
+        return Card(
+            label,
+            f"No clear change in {of} ({number(share, percent=True, signed=True)})",
+            text,
+            "plain",
+            figures,
+            certainty,
+        )
     if share > 0:
         return Card(label, f"Nothing: {of} rises {_share(share)}", text, "good", figures, certainty)
     return Card(label, f"{_share(-share)} of the {of}", text, "bad" if over else "plain", figures, certainty)
+
+
+def _other_costs(subject: ReportSubject, metric: str) -> list[tuple[str, str]]:
+    names = {"ndcg": "Accuracy (NDCG)", "recall": "Choices listed (recall)", "light_ndcg": "Light users' NDCG"}
+    found = []
+    for name, title in (names | {"cold_ndcg": "Cold users' NDCG"}).items():
+        before, change = subject.before[name], subject.changes[name]
+        if name != metric and before and change.value is not None:
+            found.append(
+                (title, number(change.value / before, percent=True, signed=True) + "?" * (not change.excludes_zero))
+            )
+    return found
 
 
 def _hardest_hit(subject: ReportSubject) -> list[tuple[str, str]]:

@@ -20,8 +20,16 @@ from evenhand.report.markup import number, render
 __all__ = ["BLUE", "GREEN", "GREY", "INK", "ORANGE", "PALE", "Axis", "Bars", "Rule", "Series", "bars", "plot"]
 
 # Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
-BLUE, ORANGE, GREEN, RED, PINK, SKY, INK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#1c2430"
-GREY, PALE = "#8a93a0", "#cdd3db"
+BLUE, ORANGE, GREEN, RED, PINK, SKY, INK = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "currentColor",
+)
+GREY, PALE = "#8a93a0", "#aab2bd80"
 PALETTE = (BLUE, ORANGE, GREEN, RED, PINK, SKY, INK)
 _SHAPES = (
     "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
@@ -100,11 +108,24 @@ def plot(
 
 
 def bars(
-    title: str, categories: Sequence[str], series: Sequence[Bars], axis: Axis | None = None, *, caption: str = ""
+    title: str,
+    categories: Sequence[str],
+    series: Sequence[Bars],
+    axis: Axis | None = None,
+    *,
+    rule: Rule | None = None,
+    caption: str = "",
 ) -> Markup:
     """Horizontal bars from zero, each with its value written out: a group for each category, a bar for each series."""
     axis = axis or Axis()
-    scale = Scale.fit(axis, [0, *(_array(part) for one in series for part in (one.values, one.low, one.high))])
+    scale = Scale.fit(
+        axis,
+        [
+            0,
+            None if rule is None else rule.x,
+            *(_array(part) for one in series for part in (one.values, one.low, one.high)),
+        ],
+    )
     zero = _rounded(scale.place(0)) or 0.0
     drawn = []
     for n, one in enumerate(series):
@@ -123,7 +144,11 @@ def bars(
             for value, end, low, high in zip(values.tolist(), ends, lows, highs, strict=True)
         ]
         drawn.append({"name": one.name, "colour": one.colour or PALETTE[n % len(PALETTE)], "rows": rows})
-    return render("bars.html", title=title, categories=categories, series=drawn, axis=axis, zero=zero, caption=caption)
+    place = None if rule is None else _rounded(scale.place(rule.x))
+    caption += "" if rule is None else f" The dotted line is the {rule.label}."
+    return render(
+        "bars.html", rule=place, title=title, categories=categories, series=drawn, axis=axis, zero=zero, caption=caption
+    )
 
 
 def split_bars(

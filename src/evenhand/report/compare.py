@@ -9,7 +9,7 @@ from evenhand.evaluation.intervals import Estimate
 from evenhand.experiments.comparison.result import Comparison, Entry
 from evenhand.report.charts import PALETTE, Axis, Bars, Rule, Series, bars, plot
 from evenhand.report.markup import number
-from evenhand.report.page import Card, Cell, Section, cards, cell, facts, notes, page, table
+from evenhand.report.page import Card, Cell, Section, cards, cell, command, facts, notes, page, table
 
 _Point = Mapping[str, Estimate]
 
@@ -17,6 +17,7 @@ _Point = Mapping[str, Estimate]
 def compare_page(result: Comparison) -> str:
     failures = [f"{entry.name}: {entry.error}" for entry in result.entries if entry.error]
     settings = {name.replace("_", " "): value for name, value in result.settings.items() if value not in (None, False)}
+    repeat = command(settings.pop("command"))
     method = (
         "Each repair's strength, and then the best method, were chosen on validation data. The figures are from the "
         "test data: means over the seeds, with 95% intervals for both the sample of users and the seeds."
@@ -28,7 +29,7 @@ def compare_page(result: Comparison) -> str:
             Section("Trade-offs", list(_trade_offs(result))),
             Section("Every strength", [_curves(result)]),
             Section("Failures", [notes(failures)]),
-            Section("How it was measured", [method, facts(settings)]),
+            Section("How it was measured", [method, repeat, facts(settings)]),
         ],
         subtitle=f"{result.settings['data']}, lists of {result.settings['k']}",
         summary=[cards([_verdict(result)])],
@@ -76,7 +77,14 @@ def _at_budget(result: Comparison) -> Iterator[Markup]:
     for name in (result.metric, "loss"):
         title = "NDCG lost" if name == "loss" else f"{term(name).title} ({term(name).better} is better)"
         values = Bars.of("Test data", [entry.test[name] for entry in entries])
-        yield bars(title, [entry.name for entry in entries], [values], Axis(percent=name == "loss"))
+        rule = Rule("budget", x=result.max_loss) if name == "loss" else None
+        yield bars(
+            title, [_name(result, entry) for entry in entries], [values], Axis(percent=name == "loss"), rule=rule
+        )
+
+
+def _name(result: Comparison, entry: Entry) -> str:
+    return f"★ {entry.name} (best)" if entry is result.best else entry.name
 
 
 def _trade_offs(result: Comparison) -> Iterator[Markup]:
@@ -87,18 +95,30 @@ def _trade_offs(result: Comparison) -> Iterator[Markup]:
     charts = -(-len(entries) // len(PALETTE))
     size = -(-len(entries) // charts)
     for name in result.headline_metrics:
-        metric, curves = term(name), [_series(entry, _points(result, entry, reach), name) for entry in entries]
+        metric, curves = (
+            term(name),
+            [_series(_name(result, entry), _points(result, entry, reach), name) for entry in entries],
+        )
         values = [point[name].value for entry in entries for point in _points(result, entry, reach)]
         known = [value for value in values if value is not None]
         upright = Axis(f"{metric.title} ({metric.better} is better)", min(known, default=0), max(known, default=1))
         for first in range(0, len(entries), size):
             some = curves[first : first + size]
+            chosen = entries[first : first + size]
+            losses, heights = ([entry.test[one].value for entry in chosen] for one in ("loss", name))
+            rings = Series(
+                "Chosen strength",
+                losses,
+                heights,
+                style="ring",
+                labels=["best" * (entry is result.best) for entry in chosen],
+            )
             yield plot(
                 metric.title + f", methods {first + 1} to {first + len(some)}" * (charts > 1),
-                some,
+                [*some, rings],
                 Axis("NDCG lost", percent=True),
                 upright,
-                rules=[Rule("budget", x=result.max_loss)],
+                rules=[Rule(f"budget {100 * result.max_loss:g}%", x=result.max_loss)],
                 caption=f"Test data, with 95% intervals. Strengths that lose over {reach:.0%} more are left out.",
             )
 
@@ -112,10 +132,10 @@ def _points(result: Comparison, entry: Entry, reach: float) -> list[_Point]:
     return [point for _, point in steps if point is entry.test or (point["loss"].value or 0) <= limit]
 
 
-def _series(entry: Entry, points: Sequence[_Point], name: str) -> Series:
+def _series(title: str, points: Sequence[_Point], name: str) -> Series:
     values, lows, highs = ([getattr(point[name], end) for point in points] for end in ("value", "low", "high"))
     losses = [point["loss"].value for point in points]
-    return Series(entry.name, losses, values, lows, highs, style="joined" if len(points) > 1 else "points")
+    return Series(title, losses, values, lows, highs, style="joined" if len(points) > 1 else "points")
 
 
 def _curves(result: Comparison) -> Markup | None:

@@ -1,7 +1,9 @@
-"""A page of sections, tables and charts: one file, with no script, that asks the network for nothing."""
+"""A page of sections, tables and charts: one file that asks the network for nothing."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Literal
 
 from markupsafe import Markup
@@ -46,14 +48,21 @@ class Section:
 def page(title: str, sections: Iterable[Section], *, subtitle: str = "", summary: Sequence[Block] = ()) -> str:
     """`summary` comes first, above the links to the sections."""
     kept = [Section(one.title, blocks) for one in sections if (blocks := _present(one.blocks))]
-    return str(render("page.html", title=title, subtitle=subtitle, summary=_present(summary), sections=kept))
+    needs_script = any('<figure class="table wide finder"' in (block or "") for one in kept for block in one.blocks)
+    script = render("finder.js") if needs_script else ""
+    digest = b64encode(sha256(script.encode()).digest()).decode()  # The page's policy lets no other script run.
+    parts = {"summary": _present(summary), "sections": kept, "script": script, "digest": digest}
+    return str(render("page.html", title=title, subtitle=subtitle, **parts))
 
 
 def inline(html: str) -> str:
     """A page in a notebook's output, where neither's styles reach the other."""
     # Links to sections would load the notebook's own address into the frame.
     framed = html.replace("</head>", "<style>nav{display:none}</style></head>", 1)
-    frame = Markup('<iframe sandbox title="evenhand report" style="width:100%;height:46rem;border:0" srcdoc="{}">')
+    frame = Markup(
+        '<iframe sandbox="allow-scripts allow-downloads" title="evenhand report" '
+        'style="width:100%;height:46rem;border:0" srcdoc="{}">'
+    )
     return str(frame.format(framed)) + "</iframe>"
 
 
@@ -84,6 +93,10 @@ def cards(answers: Iterable[Card]) -> Markup:
 def facts(entries: Mapping[str, object], *, title: str = "") -> Markup:
     """Names and values, such as the settings."""
     return render("facts.html", title=title, entries={name: cell(value).text for name, value in entries.items()})
+
+
+def command(text: str, title: str = "The command") -> Markup:
+    return render("command.html", title=title, text=text)
 
 
 def notes(lines: Sequence[str]) -> Markup | None:

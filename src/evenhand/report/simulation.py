@@ -9,8 +9,8 @@ from markupsafe import Markup
 from evenhand.experiments.simulation.result import TERMS, Simulation, over_seeds
 from evenhand.report.charts import PALETTE, Axis, Series, plot
 from evenhand.report.markup import number
-from evenhand.report.method_sections import method_facts
-from evenhand.report.page import Block, Card, Cell, Section, Tone, cards, cell, facts, page, table
+from evenhand.report.page import Block, Card, Cell, Section, Tone, cards, cell, command, facts, page, table
+from evenhand.report.sections.method import method_facts
 
 _SHARES = ("coverage", "head_share", "new_reach", "new_reach_min20", "new_unclicked", "reach", "shown")
 _ON_CARDS = ("total_clicks", "gini", "reo", "new_reach", "new_reach_min20")
@@ -34,7 +34,7 @@ def simulation_page(result: Simulation) -> str:
         "The feedback loop" + ("" if settings["data"] == "a table" else f": {settings['data']}"),
         sections,
         subtitle=f"{settings['rounds']} simulated rounds · {seeds} · {users:,} users · {items:,} items",
-        summary=[cards(_card(result, policy) for policy in result.policies)],
+        summary=[cards([*_winner(result), *(_card(result, policy) for policy in result.policies)])],
     )
 
 
@@ -48,14 +48,32 @@ def _tones(result: Simulation, policy: str) -> dict[str, Tone]:
     return tones
 
 
+def _winner(result: Simulation) -> list[Card]:
+    winner, first = result.winner, result.policies[0]
+    if len(result.policies) < 2:
+        return []
+    text = f"The most even lists (lowest Gini) among the policies that keep 97% of the clicks of {first}."
+    is_clear = all(
+        result.final(winner, against=other)["gini"].excludes_zero for other in result.policies if other != winner
+    )
+    certainty = "Its Gini differs from each other's by more than chance." if is_clear else "Its lead could be chance."
+    return [Card("Best policy", winner, text, "good" if is_clear else "plain", certainty=certainty)]
+
+
 def _card(result: Simulation, policy: str) -> Card:
     first, final, tones = result.policies[0], result.final(policy), _tones(result, policy)
     shown = [name for name in _ON_CARDS if final[name].value is not None]
     verdicts = {name: f", {_VERDICTS[tones[name]]}" * (policy != first) for name in shown}
     figures = [(TERMS[n].title, number(final[n].value, percent=n in _SHARES) + verdicts[n]) for n in shown]
     clicks, theirs = final["total_clicks"].value or 0.0, result.final(first)["total_clicks"].value
+    off = result.unrepaired_rounds.get(policy, 0)
+    text = f"Its repair was off (strength 0) in {off:.0%} of the main lists: no strength fitted." * bool(off)
+    if off == 1:
+        return Card(
+            policy, "Not tested: its repair was off", "The strength of every main list was 0.", "quiet", figures
+        )
     if policy == first or not theirs:
-        return Card(policy, f"{number(clicks)} clicks for each user", "", "plain", figures, "After the last round.")
+        return Card(policy, f"{number(clicks)} clicks for each user", text, "plain", figures, "After the last round.")
     change = clicks / theirs - 1
     headline = f"{number(abs(change), percent=True)} {'more' if change > 0 else 'fewer'} clicks"
     certainty = f"Against {first}. Better or worse only where the paired 95% interval excludes zero."
@@ -64,7 +82,12 @@ def _card(result: Simulation, policy: str) -> Card:
     elif tones["total_clicks"] == "quiet":
         headline = "No clear change in clicks"
     return Card(
-        policy, headline, "", "plain" if tones["total_clicks"] == "quiet" else tones["total_clicks"], figures, certainty
+        policy,
+        headline,
+        text,
+        "plain" if tones["total_clicks"] == "quiet" else tones["total_clicks"],
+        figures,
+        certainty,
     )
 
 
@@ -142,7 +165,8 @@ def _last_round(result: Simulation) -> Markup:
         columns.append([Cell(f"{one.text}, {_VERDICTS[tones[n]]}", one.detail, tones[n]) for n, one in shown.items()])
     names = [Cell(about.title, about.meaning, strong=True) for about in TERMS.values()]
     caption = f"Means over seeds, with 95% intervals. Better and worse are against {first}, paired by seed."
-    return table(["Metric", *result.policies], zip(names, *columns, strict=True), caption=caption)
+    titles = [name + ", the best" * (name == result.winner and bool(others)) for name in result.policies]
+    return table(["Metric", *titles], zip(names, *columns, strict=True), caption=caption)
 
 
 def _assumptions(settings: dict[str, Any]) -> list[Block]:
@@ -166,9 +190,9 @@ def _provenance(settings: dict[str, Any]) -> list[Block]:
     given = {
         name: ", ".join(value) if name == "content" else str(value)
         for name, value in settings.items()
-        if value is not None and name not in ("chosen", "shape")
+        if value is not None and name not in ("chosen", "shape", "command")
     }
-    blocks: list[Block] = [facts(given, title="Conditions")]
+    blocks: list[Block] = [command(settings["command"]), facts(given, title="Conditions")]
     for chosen in settings["chosen"]:
         for row in ("main", "shelf"):
             if chosen["seed"] == settings["seed"] and chosen[row]:

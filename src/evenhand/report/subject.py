@@ -18,6 +18,7 @@ from evenhand.report.gaps import Gaps
 from evenhand.report.markup import number
 
 _TITLE_COLUMNS = ("title", "name", "item_name", "product_name", "product_title", "label")
+_SELLER_COLUMNS = ("seller", "seller_id", "vendor", "shop", "provider", "brand", "artist", "author", "publisher")
 _DEFAULT_GROUPS = {"head": "Popular 5%", "tail": "Long tail", "active": "Most active 5%", "rest": "Less active"}
 
 
@@ -105,6 +106,20 @@ class ReportSubject:
             theirs = audit.items.select(ids.alias("id"), pl.col("slots", "hits").name.suffix(str(n)))
             rows = rows.join(theirs, on="id", how="left", maintain_order="left")
         return rows.fill_null(0)
+
+    @cached_property
+    def sellers(self) -> tuple[str, pl.DataFrame] | None:
+        """The column of the item groups, or else one that names sellers; and each one's counts, as in `items`."""
+        if (column := self.column("item")) is not None:
+            groups = [self.group("item", group.name) for group in self.before.item_groups if group.facts["items"]]
+            counts = {fact: [stages[0].facts[fact] for stages in groups] for fact in ("items", "tests")}
+            for n in range(len(self.stages)):
+                counts |= {f"{fact}{n}": [stages[n].facts[fact] for stages in groups] for fact in ("slots", "hits")}
+            return (column, pl.DataFrame({"name": [stages[0].name for stages in groups], **counts})) if groups else None
+        if (column := self.item_column(_SELLER_COLUMNS)) is None:
+            return None
+        labelled = self.items.drop("id", "name").with_columns(name=self.before.items[column].cast(pl.String), items=1)
+        return column, labelled.drop_nulls("name").group_by("name", maintain_order=True).sum()
 
 
 def heading(column: str) -> str:

@@ -84,4 +84,8 @@ def simulate(
             columns[f"{policy} less {first}, 95%"] = {name: interval(change, "+") for name, change in changes.items()}
     rows = ([name, *(column[name] for column in columns.values())] for name in columns[first])
     show_table([f"after round {rounds}", *columns], rows)
-    print(f"\nOpen {out / 'simulation.html'}.")
+    print(f"\nThe most even lists within 3% of the clicks of {first}: {result.winner}.")
+    for policy, share in result.unrepaired_rounds.items():
+        if share:
+            print(f"The repair of {policy} was off (strength 0) in {share:.0%} of the main lists.")
+    print(f"Open {out / 'simulation.html'}.")

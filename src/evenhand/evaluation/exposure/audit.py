@@ -20,6 +20,7 @@ from evenhand.evaluation.exposure.sums import Tally
 from evenhand.evaluation.metrics import ratio
 from evenhand.evaluation.requirements import metric_of, require_metric
 from evenhand.evaluation.result import GroupResult
+from evenhand.io.command_line import command_line
 from evenhand.io.readers.impressions import PERIODS, read_impressions
 from evenhand.io.sources import SideTables, Source, table_names
 
@@ -49,6 +50,7 @@ def exposure(
         1.0
     """
     inputs = table_names(impressions=impressions, items=tables.get("items"), users=tables.get("users"))
+    inputs["command"] = command_line("exposure", impressions, **tables, per=per, require=require)
     return audit_batches(read_impressions(impressions, per), per, require, tables, inputs)
 
 

@@ -19,6 +19,7 @@ from evenhand.experiments.comparison.round import Measured, Round
 from evenhand.experiments.result_cache import ResultCache
 from evenhand.experiments.run import default_model, named_model
 from evenhand.experiments.setup import EvaluationSetup, is_split, require_split
+from evenhand.io.command_line import command_line
 from evenhand.io.output.atomic import check_folder, require_other_than
 from evenhand.io.readers.event_rule import EventRule
 from evenhand.io.readers.logs import read_log
@@ -134,7 +135,18 @@ def compare(
     if not any(entry.test for entry in entries):
         raise InputError(f"No method could be measured. {entries[0].name}: {entries[0].error}")
 
+    given = [one for one in (*starts, *_several(repairs)) if isinstance(one, Method)]
+    named = {
+        "model": ",".join(one.name if isinstance(one, Method) else "MODEL" for one in starts),
+        "repair": None if repairs is None else ",".join(one.name for one in methods) or "none",
+        "set": {name: value for one in given for name, value in one.given(f"{one.name}.").items()},
+    }
+    chosen = {"max_loss": max_loss, "metric": metric, "by": by, "test_from": test_from, "k": k, "mdg_depth": mdg_depth}
+    runs = {"strengths": ",".join(map(str, grid)) or "none", "seeds": len(chosen_seeds), "seed": chosen_seeds[0]}
     settings = {
+        "command": command_line(
+            "compare", interactions, **options, **named, **chosen, **runs, content=content, out="out"
+        ),
         "data": table_name(interactions),
         **table_names(users=tables.get("users"), items=tables.get("items")),
         **setup.described(given=log is None),

@@ -13,6 +13,7 @@ from evenhand.evaluation.glossary import Term, term
 from evenhand.evaluation.intervals import Estimate, estimate
 from evenhand.evaluation.result import write_json
 from evenhand.io.output.atomic import atomic_folder, check_folder, write_table
+from evenhand.repairs.repair import DEFAULT_MAX_LOSS
 from evenhand.reportable import Reportable
 
 OUTPUTS = ("simulation.html", "simulation.json", "rounds.csv", "cohorts.csv")
@@ -56,6 +57,22 @@ class Simulation(Reportable):
     def policies(self) -> list[str]:
         return self.rounds["policy"].unique(maintain_order=True).to_list()
 
+    @property
+    def unrepaired_rounds(self) -> dict[str, float]:
+        """For each policy with a repair: the share of its main lists that had none, since their strength was 0."""
+        strengths: dict[str, list[float]] = {}
+        for chosen in self.settings["chosen"]:
+            strengths.setdefault(chosen["policy"], []).extend(chosen["main"].get("strengths", []))
+        return {policy: own.count(0) / len(own) for policy, own in strengths.items() if own}
+
+    @property
+    def winner(self) -> str:
+        """The policy with the lowest Gini, of those that keep all but 3% of the first one's clicks."""
+        finals = {policy: self.final(policy) for policy in self.policies}
+        clicks = {policy: final["total_clicks"].value or 0 for policy, final in finals.items()}
+        within = (policy for policy in finals if clicks[policy] >= (1 - DEFAULT_MAX_LOSS) * clicks[self.policies[0]])
+        return min(within, key=lambda policy: finals[policy]["gini"].value or 0)
+
     def final(self, policy: str, *, against: str | None = None) -> dict[str, Estimate]:
         """Each metric in the last round; or its difference from another policy's, paired by seed."""
         last = self.rounds.filter(pl.col("round") == self.settings["rounds"]).sort("seed")
@@ -75,6 +92,7 @@ class Simulation(Reportable):
         return {
             "final": {policy: plain(self.final(policy)) for policy in self.policies},
             "changes": {policy: plain(self.final(policy, against=first)) for policy in others},
+            "winner": self.winner,
             "settings": self.settings,
         }
 

@@ -15,6 +15,7 @@ from evenhand.experiments.simulation.loop import play
 from evenhand.experiments.simulation.result import OUTPUTS, TERMS, Simulation
 from evenhand.experiments.simulation.row import Row
 from evenhand.experiments.simulation.world import Conditions, World, with_wishes
+from evenhand.io.command_line import command_line
 from evenhand.io.output.atomic import check_folder
 from evenhand.io.readers.event_rule import EventRule
 from evenhand.io.readers.logs import read_log
@@ -116,6 +117,26 @@ def simulate(
         "item_group": data.item_group,
         "content": data.content,
     }
+    asked = {
+        "policy": [trainer.name + (f"+{repair.name}" if repair else "") for trainer, repair in methods.values()],
+        "set": {
+            name: value
+            for one in filter(
+                None, (*(one for pair in _methods(policies, None, None).values() for one in pair), shelf_trainer)
+            )
+            for name, value in one.given(f"{one.name}.").items()
+        },
+        "shelf_model": shelf_trainer and shelf_trainer.name,
+        "max_loss": max_loss,
+        "strength": strength,
+    }
+    if not isinstance(source, Marketplace):
+        asked |= {"users": users, "items": items, "content": content, "min_rating": min_rating}
+    groups, log_file = (
+        {"user_group": user_group, "item_group": item_group},
+        None if isinstance(source, Marketplace) else source,
+    )
+    settings["command"] = command_line("simulate", log_file, **asked, **groups, **conditions, out="out")
     result = Simulation(
         pl.DataFrame(rounds, schema_overrides=dict.fromkeys(TERMS, pl.Float64)),
         pl.concat(cohorts),

@@ -14,7 +14,7 @@ from evenhand.data.trend import own_half_life
 from evenhand.errors import InputError
 from evenhand.repairs.balance.catalogue import CHANCE_SHAPE, RECENT_SHAPE, TARGET_STRENGTH, CatalogueSolver, ScoreShape
 from evenhand.repairs.balance.new_items import UNFITTED_ODDS, NewItemSolver
-from evenhand.repairs.balance.targets import Targets, TargetStatus, has_candidates_to_spare, require_possible
+from evenhand.repairs.balance.targets import Floors, Targets, TargetStatus, has_candidates_to_spare, require_possible
 from evenhand.repairs.balance.tuning import tuned_shape, worst_served
 from evenhand.repairs.budget.search import Validation
 from evenhand.repairs.context import PreparedRepair, RepairContext, RepairResult
@@ -80,6 +80,12 @@ class Balance(Repair):
 
     def has_enough_candidates(self, context: RepairContext) -> bool:
         return has_candidates_to_spare(self._targets, context)
+
+    def targets_kept(self, context: RepairContext) -> TargetStatus | None:
+        if not self._targets:
+            return None
+        lists = context.model.rank(context.request)
+        return Floors(self._targets, context, lists).status(lists, 1)
 
     def learn_validated(self, context: RepairContext, validation: Validation | None) -> Model:
         if not self._targets:

@@ -158,7 +158,12 @@ def _floors(targets: Targets, context: RepairContext, total: float) -> list[Floo
         need = np.array([(1 - targets.max_head_share) * total])
         floors.append(
             Floor(
-                _one_set(tail), need, lambda got: f"the head takes {1 - got[0] / total:.1%} of the slots", ["the tail"]
+                _one_set(tail),
+                need,
+                lambda got: (
+                    f"the head takes {1 - got[0] / total:.1%} of the slots (at most {targets.max_head_share:.1%})"
+                ),
+                ["the tail"],
             )
         )
     if targets.min_new_share is not None:
@@ -171,7 +176,10 @@ def _floors(targets: Targets, context: RepairContext, total: float) -> list[Floo
         need = np.array([targets.min_new_share * total * new.any()])
         floors.append(
             Floor(
-                _one_set(new), need, lambda got: f"new items get {got[0] / total:.1%} of the slots", ["the new items"]
+                _one_set(new),
+                need,
+                lambda got: f"new items get {got[0] / total:.1%} of the slots (at least {targets.min_new_share:.1%})",
+                ["the new items"],
             )
         )
         # An even share, less the margin that `aims` adds back.
@@ -185,9 +193,12 @@ def _floors(targets: Targets, context: RepairContext, total: float) -> list[Floo
         even = total * sizes / inside.sum()
         needs = np.maximum((targets.min_group_share or 0) * even, targets.min_group_slots or 0)
 
+        bounds = (targets.min_group_slots, "{:,} slots"), (targets.min_group_share, "{:.0%} of an even share")
+        asked = " and ".join(form.format(bound) for bound, form in bounds if bound)
+
         def describe(got: Doubles) -> str:
             return (
-                f"{(got >= needs).sum():,} of {len(needs):,} item groups reach the floor, and the lowest get "
+                f"{(got >= needs).sum():,} of {len(needs):,} item groups reach the floor ({asked}), and the lowest get "
                 f"{got.min():,.0f} slots and {(got / even).min():.0%} of an even share"
                 f"; {names[np.argmin(got / needs)]} is furthest from it"
             )

@@ -17,6 +17,7 @@ from evenhand.repairs.context import RepairResult
 from evenhand.serving.pipeline import Trial
 
 _GRID, _HALVINGS = 8, 4
+SURVEYED_BUDGETS = 0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1
 _WEAKEST = 1 / 512
 """Where a few items take nearly all slots, even this much spreads many of them."""
 
@@ -144,6 +145,22 @@ def strongest_within(
         logging.getLogger("evenhand").warning(
             f"No strength is safely within a loss of {max_loss:.1%}, so the lists stay as they were. The weakest "
             f"tried lost {curve[-1].loss:.1%} ± {SAFETY * curve[-1].error:.1%} on validation data, and needs "
-            f"`max_loss={np.ceil(1000 * curve[-1].bound) / 1000:g}`."
+            f"`max_loss={least_budget(curve):g}`."
         )
     return within, sorted(curve, key=lambda point: point.strength)
+
+
+def least_budget(curve: Sequence[Trial]) -> float:
+    """The least, in tenths of a percent, at which a search would find a strength."""
+    weakest = min((trial for trial in curve if trial.strength), key=lambda trial: trial.strength)
+    return float(np.ceil(1000 * weakest.bound) / 1000)
+
+
+def surveyed(curve: Sequence[Trial], trial: Callable[[float], Trial]) -> list[Trial]:
+    """The curve with more strengths, so that it spans `SURVEYED_BUDGETS`. They have no say in the one chosen."""
+    base, *tried = curve
+    while tried[-1].strength < 1 and max(point.bound for point in tried) <= SURVEYED_BUDGETS[-1]:
+        tried.append(trial(min(2 * tried[-1].strength, np.floor(tried[-1].strength * _GRID + 1) / _GRID)))
+    while tried[0].bound > SURVEYED_BUDGETS[0] and tried[0].strength > 4 * _WEAKEST:
+        tried.insert(0, trial(tried[0].strength / 4))
+    return [base, *tried]

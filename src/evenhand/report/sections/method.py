@@ -1,4 +1,4 @@
-"""The report's sections on the evidence: the trade-off, every metric, and what it takes to repeat the result."""
+"""The report's sections on the evidence: every metric, and what it takes to repeat the result."""
 
 import json
 from importlib.metadata import version
@@ -9,50 +9,11 @@ from markupsafe import Markup
 from evenhand.evaluation.glossary import term
 from evenhand.registry import METHODS, method_class
 from evenhand.report.answers import SHARES, VERDICTS, direction
-from evenhand.report.charts import BLUE, ORANGE, Axis, Rule, Series, plot
 from evenhand.report.markup import MISSING, number
-from evenhand.report.page import Block, Cell, Section, cell, facts, table
+from evenhand.report.page import Block, Cell, Section, cell, command, facts, table
 from evenhand.report.subject import ReportSubject
-from evenhand.serving.pipeline import FittedRepair
 
 _SPLITS = {"random": "at random", "time": "by time", "new-items": "by new items", "given": "as given"}
-
-
-def trade_off(subject: ReportSubject) -> Section:
-    assert subject.run is not None
-    record = subject.run.record
-    metrics = ("mdg_min20", "gini") if subject.all_new else ("gini", "rsp" if subject.column("item") else "reo")
-    charts = [_curve(record, metric) for metric in metrics if len(record.curve) > 1]
-    intro = f"Each point is one strength of the repair, tried on validation data. Strength {record.strength:.3g} "
-    if record.max_loss is None:
-        intro += "was set in advance."
-    else:
-        intro += "is the strongest that stays within the budget with a margin for chance. Test data played no part."
-    return Section("The trade-off", [intro, *charts] if any(charts) else [])
-
-
-def _curve(record: FittedRepair, metric: str) -> Markup | None:
-    trials = [trial for trial in record.curve if trial.metrics.get(metric) is not None]
-    if not trials:
-        return None
-    losses, values = [trial.loss for trial in trials], [trial.metrics[metric] for trial in trials]
-    series = [Series("Measured", losses, values, style="joined", colour=BLUE)]
-    if record.max_loss is not None:
-        series.append(Series("With the margin", [trial.bound for trial in trials], values, style="reference"))
-    for trial, value in zip(trials, values, strict=True):
-        if trial.strength == record.strength:
-            series.append(Series("", [trial.loss], [value], style="ring", labels=["chosen"]))
-        elif not trial.strength:
-            series.append(Series("Before", [trial.loss], [value], style="points", colour=ORANGE))
-    about = term(metric)
-    return plot(
-        f"{about.title} against accuracy",
-        series,
-        Axis("Accuracy (NDCG) lost" if record.metric == "ndcg" else "Value of hits lost", percent=True),
-        Axis(f"{about.title}; {about.better} is fairer"),
-        rules=[] if record.max_loss is None else [Rule(f"budget {100 * record.max_loss:g}%", x=record.max_loss)],
-        caption=about.meaning,
-    )
 
 
 def every_metric(subject: ReportSubject) -> Section:
@@ -114,7 +75,11 @@ def provenance(subject: ReportSubject) -> Section:
     data: dict[str, object]
     blocks: list[Block] = []
     if subject.run is None:
-        data = {role.title(): name for role, name in audit.inputs.items() if not role.endswith("_group")}
+        data = {
+            role.title(): name
+            for role, name in audit.inputs.items()
+            if role != "command" and not role.endswith("_group")
+        }
     else:
         settings = subject.run.settings
         rows = ", ".join(f"{count:,} {part}" for part, count in settings["rows"].items())
@@ -144,7 +109,8 @@ def provenance(subject: ReportSubject) -> Section:
         "Version": f"evenhand {version('evenhand')}",
     }
     given = {name: value for name, value in data.items() if value is not None}
-    return Section("How to repeat it", [facts(given, title="Data"), *blocks])
+    text = audit.inputs.get("command") if subject.run is None else subject.run.settings["command"]
+    return Section("How to repeat it", [text and command(text), facts(given, title="Data"), *blocks])
 
 
 def method_facts(title: str, recipe: dict[str, Any], chosen: dict[str, Any] | None = None) -> Markup:

@@ -7,9 +7,10 @@ from markupsafe import Markup
 from evenhand.evaluation.glossary import term
 from evenhand.evaluation.result import GroupResult
 from evenhand.report.charts import Axis, Bars, bars
-from evenhand.report.item_sections import reference_bars
+from evenhand.report.finder import finder
 from evenhand.report.markup import render
 from evenhand.report.page import Block, Cell, Section, cell, table
+from evenhand.report.sections.items import reference_bars
 from evenhand.report.subject import ReportSubject, heading, short
 
 _MOST_CHARTED, _MOST_ROWS, _LONGEST_LIST, _SAMPLE = 6, 12, 10, 1000
@@ -36,7 +37,13 @@ def user_groups(subject: ReportSubject) -> Section:
     charts = [_accuracy(subject, charted, metric, which) for metric in ("precision", "recall")]
     return Section(
         "How well users are served",
-        [intro if subject.before.references else None, *charts, _gaps(subject), _by_history(subject)],
+        [
+            _by_history(subject),
+            intro if subject.before.references else None,
+            *charts,
+            _gaps(subject),
+            _every_group(subject, graded),
+        ],
     )
 
 
@@ -85,6 +92,17 @@ def _gaps(subject: ReportSubject) -> Markup | None:
         )
     header = [heading(subject.column("user") or "group"), "Verdict", "Gap", *subject.headers("NDCG")]
     return table(header, rows, title="Is the gap real?", caption=caption, text=2) if rows else None
+
+
+def _every_group(subject: ReportSubject, groups: list[GroupResult]) -> Markup | None:
+    if len(groups) <= _MOST_ROWS:
+        return None
+    rows = [
+        (g.name, g.facts["graded"], *(one.metrics["ndcg"].value for one in subject.group("user", g.name)))
+        for g in groups
+    ]
+    frame = pl.DataFrame(rows, ["Group", "Users with test items", *subject.headers("NDCG")], orient="row")
+    return finder(frame, title="Every user group", file="user-groups.csv", order=frame.columns[-1])
 
 
 def examples(subject: ReportSubject) -> Section:

@@ -1,4 +1,4 @@
-"""The report's sections on items: who gets the slots, how new items fare, and who is worst off."""
+"""The report's sections on items: who gets the slots, how new items fare, and who is furthest behind."""
 
 from typing import Any
 
@@ -17,7 +17,6 @@ from evenhand.report.page import Block, Cell, Section, cell, table
 from evenhand.report.subject import ReportSubject, heading, short
 
 _MOST_GROUPS, _MOST_ROWS, _BANDS = 8, 8, 40
-_SELLER_COLUMNS = ("seller", "seller_id", "vendor", "shop", "provider", "brand", "artist", "author", "publisher")
 _SHARE = Axis(percent=True)
 
 
@@ -168,34 +167,19 @@ def reference_bars(values: dict[str, list[float | None]]) -> list[Bars]:
     return [Bars(ranker.title(), own, colour=GREY if ranker == "optimal" else PALE) for ranker, own in values.items()]
 
 
-def worst_off(subject: ReportSubject) -> Section:
+def furthest_behind(subject: ReportSubject) -> Section:
     blocks = [_missed(subject, subject.items, "Item", "Items")]
-    if column := subject.column("item"):
-        blocks.append(_missed(subject, _group_counts(subject), column, f"Groups by {column}"))
-    seller = subject.item_column(_SELLER_COLUMNS)
-    if seller is not None and seller.lower() != (column or "").lower():
-        labelled = subject.items.drop("id", "name").with_columns(
-            name=subject.before.items[seller].cast(pl.String), items=1
-        )
-        sums = labelled.drop_nulls("name").group_by("name", maintain_order=True).sum()
-        blocks.append(_missed(subject, sums, seller, f"By {seller}"))
+    if subject.sellers is not None:
+        column, counts = subject.sellers
+        blocks.append(_missed(subject, counts, column, f"By {column}"))
     intro = (
-        "Those that lose the most hits, against what the average item's hit rate would give them"
+        "Those with the fewest hits, against what the average item's hit rate would give them"
         f"{'' if subject.run is None else ' before the repair'}. Wanted is the number of times that users chose them "
         "in the test data. These are counts: where they are small, they may be chance."
     )
-    return Section("The worst off", [intro, *blocks] if any(blocks) else [])
-
-
-def _group_counts(subject: ReportSubject) -> pl.DataFrame:
-    groups = [subject.group("item", group.name) for group in subject.before.item_groups]
-    columns = {
-        "name": [stages[0].name for stages in groups],
-        **{fact: [stages[0].facts[fact] for stages in groups] for fact in ("items", "tests")},
-    }
-    for n in range(len(subject.stages)):
-        columns |= {f"{fact}{n}": [stages[n].facts[fact] for stages in groups] for fact in ("slots", "hits")}
-    return pl.DataFrame(columns)
+    return Section(
+        "Furthest behind" + " before the repair" * bool(subject.run), [intro, *blocks] if any(blocks) else []
+    )
 
 
 def _missed(subject: ReportSubject, counts: pl.DataFrame, column: str, title: str) -> Markup | None:
