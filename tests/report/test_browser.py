@@ -34,8 +34,10 @@ HIDDEN_COLUMNS = """() => [...document.querySelectorAll(".scroll")].filter(box =
 LOWEST_CONTRAST = """() => {
     const light = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(x => ((x / 255 + .055) / 1.055) ** 2.4)
         .reduce((sum, x, n) => sum + x * [.2126, .7152, .0722][n], .05);
-    const behind = node => (own => own.endsWith(", 0)") ? behind(node.parentElement) : own)(getComputedStyle(node).backgroundColor);
-    return Math.min(...[...document.querySelectorAll("td, dd, strong, figcaption, li, text, .rule, .whisker")].map(node => {
+    const own = node => getComputedStyle(node).backgroundColor;
+    const behind = node => own(node).endsWith(", 0)") ? behind(node.parentElement) : own(node);
+    const inked = document.querySelectorAll("td, dd, strong, figcaption, li, text, .rule, .whisker");
+    return Math.min(...[...inked].map(node => {
         const ink = getComputedStyle(node)[{ text: "fill", line: "stroke" }[node.tagName] ?? "color"];
         const ratio = light(ink) / light(behind(node));
         return Math.max(ratio, 1 / ratio);
@@ -167,7 +169,7 @@ def test_firefox_shows_each_page_and_searches_too(pages, many_sellers, tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     dark = {"layout.css.prefers-color-scheme.content-override": 0}
-    firefox = Marionette(port=port, bin=path, headless=True, prefs=dark, gecko_log=str(tmp_path / "log"))
+    firefox = Marionette(port=port, app="fxdesktop", bin=path, headless=True, prefs=dark, gecko_log=str(tmp_path / "log"))
     try:
         firefox.start_session()
         for name, html in (pages | {"sellers": many_sellers}).items():

@@ -195,8 +195,8 @@ def _compared(result: ExposureAudit, per: str) -> list[Block]:
         of_groups = zip(names, _of_groups(change, names, "exposure_share"), strict=True)
         rows += [[f"Exposure of {name}", _change("exposure_share", found)] for name, found in of_groups]
         caption = (
-            "With 95% intervals; pt is percentage points. For all but the click rate and the groups' shares, the larger "
-            "part is first cut to the size of the smaller."
+            "With 95% intervals; pt is percentage points. For all but the click rate and the groups' shares, the "
+            "larger part is first cut to the size of the smaller."
         )
         blocks.append(table(["Metric", "Difference"], rows, title=change.name, caption=caption))
     return blocks
