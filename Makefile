@@ -9,7 +9,7 @@ demo: .venv-demo/ready
 test: .venv/ready
 	OMP_NUM_THREADS=1 .venv/bin/pytest -n auto --dist loadfile -m "not system"
 
-# Needs Java 17, Chromium, Firefox, Redis and a second Python (3.13).
+# Needs Java 17, Chromium, Firefox, Redis and Python 3.15 beside 3.14.
 test-system: .venv/ready-system
 	.venv/bin/pytest -m system
 
@@ -27,9 +27,10 @@ lint: .venv/ready
 .venv/ready: pyproject.toml
 	@echo "Installing evenhand with PyTorch and the test tools, once. This can take minutes."
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable ".[dev]"
+	.venv/bin/pip install --quiet uv
+	.venv/bin/uv pip install --quiet --python .venv --editable ".[dev]"
 	touch $@
 
 .venv/ready-system: .venv/ready
-	.venv/bin/pip install --quiet --editable ".[dev,spark,system,text]"
+	.venv/bin/uv pip install --quiet --python .venv --editable ".[dev,spark,system,text]"
 	touch $@

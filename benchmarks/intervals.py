@@ -31,7 +31,7 @@ class Population:
     after: Codes
 
     @classmethod
-    def of(cls, n_users: int, n_items: int, *, item_group: str | None = None, mdg_depth: int = 10) -> "Population":
+    def of(cls, n_users: int, n_items: int, *, item_group: str | None = None, mdg_depth: int = 10) -> Population:
         """ALS before and after a price on popularity."""
         market = eh.marketplace(n_users, n_items, 20 * n_users)
         parts = eh.split(market.interactions, "random", valid=0, test=0.2)

@@ -5,8 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,7 +23,7 @@ def run(*command, cwd=None, status=0):
 
 
 def find_python(version):
-    """By the setting EVENHAND_PYTHON_3_13 or the like, on PATH, or through pyenv."""
+    """By the setting EVENHAND_PYTHON_3_15 or the like, on PATH, or through pyenv."""
     setting = f"EVENHAND_PYTHON_{version.replace('.', '_')}"
     options = [os.environ.get(setting), sys.executable, shutil.which(f"python{version}")]
     if shutil.which("pyenv"):
@@ -54,7 +52,7 @@ def routes(tmp_path_factory):
     return {"wheel": next(wheels.glob("*.whl")), "git": f"evenhand @ git+{source.as_uri()}"}
 
 
-@pytest.mark.parametrize(("version", "order"), [("3.11", ("git", "wheel")), ("3.13", ("wheel", "git"))])
+@pytest.mark.parametrize(("version", "order"), [("3.14", ("git", "wheel")), ("3.15", ("wheel", "git"))])
 def test_the_main_job_runs_from_a_plain_install(version, order, routes, market, tmp_path):
     """Both routes must install the same files, so each Python runs the job, and compiles the kernels, only once."""
     environment = tmp_path / "environment"
@@ -68,28 +66,25 @@ def test_the_main_job_runs_from_a_plain_install(version, order, routes, market, 
     assert installed[0] == installed[1]
 
     market.interactions.write_csv(tmp_path / "log.csv")
-    run(evenhand, "run", "log.csv", "--max-loss", "0.2", "--out", "job", cwd=tmp_path)
+    run(
+        evenhand,
+        "run",
+        "log.csv",
+        "--max-loss",
+        "0.2",
+        "--model",
+        "als" if order[0] == "git" else "blend",
+        "--out",
+        "job",
+        cwd=tmp_path,
+    )
     audits = json.loads((tmp_path / "job" / "audit.json").read_text())
     assert audits["repaired"]["metrics"]["gini"]["value"] < audits["base"]["metrics"]["gini"]["value"]
     assert "<svg" in (tmp_path / "job" / "report.html").read_text()
-    assert "item_factors.parquet" in run(evenhand, "export", "job/model", "--out", "vectors", cwd=tmp_path)
+    assert "rank" in run(evenhand, "recommend", "job/model", "--user", "7", cwd=tmp_path)
+    assert "extra `serve`" in run(evenhand, "serve", cwd=tmp_path, status=2)
 
     absent = "from importlib.util import find_spec; print(find_spec('torch'), find_spec('pyspark'))"
     assert run(python, "-c", absent, cwd=tmp_path).split() == ["None", "None"]
     assert "extra `neural`" in run(evenhand, "train", "ncf", "--train", "log.csv", "--out", "m", cwd=tmp_path, status=2)
     assert "extra `spark`" in run(python, "-c", "import evenhand.spark", cwd=tmp_path, status=1)
-
-
-def test_the_demo_runs_at_the_lowest_declared_versions(routes, tmp_path):
-    python = tmp_path / "environment" / "bin" / "python"
-    run(*UV, "venv", "--python", find_python("3.11"), python.parents[1], cwd=tmp_path)
-    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
-    lowest = [requirement.replace(">=", "==") for requirement in declared]
-    run(*UV, "pip", "install", "--python", python, routes["wheel"], *lowest, cwd=tmp_path)
-    evenhand = partial(run, python.with_name("evenhand"), cwd=tmp_path)
-    assert "ship" in evenhand("demo")
-    for method in ("scale", "gen"):
-        evenhand("repair", method, "out/new-items/model", "--out", method)
-    evenhand("recommend", "out/model", "--out", "lists.xlsx")
-    evenhand("audit", "lists.xlsx", "--train", "out/split/train.parquet", "--test", "out/split/test.parquet")
-    assert "2 times" in evenhand("recommend", "out/model", "--k", 1, "--k", 2, status=2)

@@ -1,17 +1,17 @@
 """Names for the array types that pass between modules."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-Codes: TypeAlias = NDArray[np.int32]
+type Codes = NDArray[np.int32]
 """Positions of users or items in their `Ids`."""
-Floats: TypeAlias = NDArray[np.float32]
-Doubles: TypeAlias = NDArray[np.float64]
-Mask: TypeAlias = NDArray[np.bool_]
-Array: TypeAlias = NDArray[Any]
+type Floats = NDArray[np.float32]
+type Doubles = NDArray[np.float64]
+type Mask = NDArray[np.bool_]
+type Array = NDArray[Any]
 
 _CACHE_LINE = 64
 

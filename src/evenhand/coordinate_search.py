@@ -1,11 +1,11 @@
 """The search for settings on validation data: one setting at a time, for as long as that helps."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from evenhand.progress import track
 
-Steps: TypeAlias = Callable[[Any], Iterable[Iterable[Any]]]
+type Steps = Callable[[Any], Iterable[Iterable[Any]]]
 """From a setting's value, the values to try in each direction, nearest first."""
 
 

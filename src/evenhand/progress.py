@@ -7,16 +7,15 @@ import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_Step = TypeVar("_Step")
 _QUIET_SECONDS = 0.5
 
 
-def track(steps: Iterable[_Step], description: str, total: int | None = None) -> Iterator[_Step]:
+def track[Step](steps: Iterable[Step], description: str, total: int | None = None) -> Iterator[Step]:
     """Yield the steps. On a terminal a bar appears after half a second, and goes when they end. Bars nest."""
     if sys.stderr is None or not sys.stderr.isatty() or threading.current_thread() is not threading.main_thread():
         yield from steps
@@ -40,7 +39,7 @@ def track(steps: Iterable[_Step], description: str, total: int | None = None) ->
 
 
 @cache
-def _bars() -> "Progress":
+def _bars() -> Progress:
     from rich.console import Console
     from rich.progress import Progress
 

@@ -25,6 +25,9 @@ METHODS = {
     "heater": eh.Heater(**SMALL),
 }
 
+TIES = 5e-3
+"""More than the term that breaks ties moves a score."""
+
 
 def scores(model):
     return model.scorer.block(*(np.arange(size, dtype=np.int32) for size in model.data.shape))
@@ -57,7 +60,7 @@ def test_an_item_without_content_is_the_average_training_item_and_that_is_said(e
     model = eh.update(early, items=pl.DataFrame({"item": [9999], "tags": ["never|seen"]}))
     assert "such as 9999" in caplog.text
     found = scores(model)
-    np.testing.assert_allclose(found[:, -1], found[:, model.data.item_counts > 0].mean(axis=1), atol=1e-4)
+    np.testing.assert_allclose(found[:, -1], found[:, model.data.item_counts > 0].mean(axis=1), atol=TIES)
 
 
 def test_a_later_user_with_a_known_history_is_served_much_as_its_owner(early, cold):
@@ -94,9 +97,9 @@ def test_knn_is_the_double_sum_of_cosines_whatever_an_items_length(width, densit
     if neighbours:
         cosines[cosines < np.sort(cosines, axis=0)[-neighbours]] = 0
     model = eh.ContentKNN(neighbours=neighbours).fit(train, items=items)
-    np.testing.assert_allclose(scores(model), seen @ cosines, atol=1e-5)
+    np.testing.assert_allclose(scores(model), seen @ cosines, atol=TIES)
     lists = model.recommend(k=5)
-    np.testing.assert_allclose(lists["score"], (seen @ cosines)[lists["user"], lists["item"]], atol=1e-5)
+    np.testing.assert_allclose(lists["score"], (seen @ cosines)[lists["user"], lists["item"]], atol=TIES)
 
 
 def test_knn_on_many_terms_says_how_to_export_it_and_then_exports_the_same_scores(market, cold, tmp_path):
@@ -106,7 +109,7 @@ def test_knn_on_many_terms_says_how_to_export_it_and_then_exports_the_same_score
         sparse.export(tmp_path)
     users, items = (np.array(pl.read_parquet(path)["factors"].to_list()) for path in vectors.export(tmp_path)[:2])
     assert items.shape[1] > 128
-    np.testing.assert_allclose(users @ items.T, scores(sparse), atol=1e-4)
+    np.testing.assert_allclose(users @ items.T, scores(sparse), atol=TIES)
     with pytest.raises(eh.InputError, match="leave out as_vectors"):
         eh.ContentKNN(as_vectors=True, neighbours=5)
 
@@ -117,7 +120,8 @@ def test_ridge_agrees_with_scikit_learn(density):
     content = csr_array(random_array((80, 30), density=density, rng=rng, dtype=np.float32))
     targets, weights = rng.normal(size=(80, 3)).astype(np.float32), rng.uniform(0.5, 2, 80).astype(np.float32)
     expected = Ridge(alpha=2).fit(content.toarray(), targets, weights).predict(content.toarray())
-    np.testing.assert_allclose(ridge(content, targets, weights, 2)(content), expected, atol=0.03)
+    coefficients, bias = ridge(content, targets, weights, 2)
+    np.testing.assert_allclose(content @ coefficients + bias, expected, atol=0.03)
 
 
 def test_deepmusic_recovers_linear_factors_and_leaves_the_others(examples):

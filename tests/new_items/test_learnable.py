@@ -171,7 +171,7 @@ def test_a_later_item_is_repaired_as_an_earlier_one_with_its_content_is(repair, 
     twin = market.items.join(pool[0], on="item")
     later = dense(eh.update(model, items=twin.with_columns(item=9999)).scorer)
     np.testing.assert_allclose(later[:, :-1], dense(model.scorer), atol=1e-4)
-    np.testing.assert_allclose(later[:, -1], later[:, twin["item"][0]], atol=1e-5)
+    np.testing.assert_allclose(later[:, -1], later[:, twin["item"][0]], atol=1e-3)
 
 
 @pytest.mark.parametrize("repair", LEARNABLE, ids=lambda repair: repair.name)

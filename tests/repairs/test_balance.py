@@ -9,7 +9,7 @@ from evenhand.data.pairs import no_pairs
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.scorers import FactorScorer
-from evenhand.repairs.balance.objective import Exposure, Objective
+from evenhand.repairs.balance.objective import Exposure, FloorSets, Objective
 from evenhand.repairs.balance.shortlists import Shortlists, pair_scores, widened
 from evenhand.repairs.context import RepairContext
 
@@ -61,10 +61,10 @@ def test_a_sweep_over_every_pair_is_a_ranking():
     everything, nothing = csr_array(np.ones((30, 20))), Request.everyone(no_pairs((30, 20)), 5)
     shortlists = Shortlists(everything, pair_scores(scorer, everything), np.ones(30), 5)
     for price in random.normal(size=(3, 20)):
-        exposure = shortlists.sweep(price)
+        slots, _ = shortlists.sweep(price)
         expected = top_k(scorer.adjusted(price=price), nothing).items
         assert np.array_equal(shortlists.lists(nothing.users).items, expected)
-        assert np.array_equal(exposure.slots, np.bincount(expected.ravel(), minlength=20))
+        assert np.array_equal(slots, np.bincount(expected.ravel(), minlength=20))
     dense, bars = scorer.user_factors @ scorer.item_factors.T, random.normal(size=30).astype(np.float32)
     margins = dense - bars[:, None]
     once = widened(nothing.seen, scorer, nothing, bars, 3)
@@ -89,9 +89,17 @@ def test_a_refit_at_the_chosen_strength_gives_the_same_lists(base, parts):
 
 def test_a_step_changes_no_argument_and_lowers_the_price_of_what_is_shown_more():
     objective = Objective(
-        np.arange(3), 0.9, 1.0, 1.0, csr_array(np.ones((3, 1))), np.ones(1), 0, csc_array((3, 0)), np.zeros(0)
+        np.arange(3),
+        0.9,
+        1.0,
+        1.0,
+        csr_array(np.ones((3, 1))),
+        np.ones(1),
+        0,
+        FloorSets(csc_array((3, 0)), np.zeros(0), np.zeros(0, bool)),
+        np.zeros(0),
     )
-    start, exposure = objective.start(), Exposure(np.array([0.0, 1, 9]), np.ones(3))
+    start, exposure = objective.start(), Exposure(np.array([0.0, 1, 9]), np.ones(3), np.ones(3))
     first, second = (objective.step(start, exposure, 1) for _ in range(2))
     assert first.levels.value.tolist() == second.levels.value.tolist() == pytest.approx([0.25, 0.125, 0.025])
     assert first.height.value > start.height.value

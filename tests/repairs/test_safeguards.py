@@ -101,11 +101,14 @@ def test_the_loss_is_that_of_lists_without_the_validation_items():
     assert chosen.loss + 2 * chosen.error < later <= 0.1
 
 
-def test_a_gain_is_spent_only_as_far_as_every_window_shows_it():
+def test_a_gain_is_spent_only_as_far_as_every_window_shows_it_and_their_spread_is_a_margin(monkeypatch):
     """In the first window people turn to the tail. In the others they want the head."""
     base, train = trained_on(head_and_tail(np.random.default_rng(0)), START)
     context, day = RepairContext(base), pl.lit(START) + pl.duration(days=pl.col("user") + 1)
     windows = [(context, HeldOut.read(base.data, wanting(item).with_columns(timestamp=day))) for item in (HEAD, 0, 0)]
+    with_spread = eh.HeadPenalty(max_loss=0.05).learn_windows(context, windows)
+    assert loss(with_spread, wanting(0), train) < 0.03
+    monkeypatch.setattr("evenhand.repairs.budget.search.between_windows", lambda _: 0)
     fair = eh.HeadPenalty(max_loss=0.05).learn_windows(context, windows)
     chosen = next(trial for trial in fair.repair.curve if trial.strength == fair.repair.strength)
     assert chosen.windows[0] < -0.05

@@ -169,7 +169,9 @@ def test_firefox_shows_each_page_and_searches_too(pages, many_sellers, tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     dark = {"layout.css.prefers-color-scheme.content-override": 0}
-    firefox = Marionette(port=port, app="fxdesktop", bin=path, headless=True, prefs=dark, gecko_log=str(tmp_path / "log"))
+    firefox = Marionette(
+        port=port, app="fxdesktop", bin=path, headless=True, prefs=dark, gecko_log=str(tmp_path / "log")
+    )
     try:
         firefox.start_session()
         for name, html in (pages | {"sellers": many_sellers}).items():

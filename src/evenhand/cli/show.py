@@ -61,17 +61,17 @@ def number(value: float | None, sign: str = "") -> str:
     return "n/a" if value is None else f"{value:{sign},.{4 if abs(value) < 10 else 1}f}"
 
 
-def interval(found: "Estimate", sign: str = "") -> str:
+def interval(found: Estimate, sign: str = "") -> str:
     return "" if found.low is None else f"{number(found.low, sign)} to {number(found.high, sign)}"
 
 
-def saved(model: "Model", out: Path) -> None:
+def saved(model: Model, out: Path) -> None:
     model.save(out)
     users, items = model.data.shape
     print(f"Wrote {out}: {' + '.join(model.methods)}, {users:,} users, {items:,} items.")
 
 
-def show_audit(audit: "Audit") -> None:
+def show_audit(audit: Audit) -> None:
     rows = (
         (name, number(found.value), interval(found), *(number(theirs[name]) for theirs in audit.references.values()))
         for name, found in audit.metrics.items()
@@ -97,11 +97,11 @@ def show_audit(audit: "Audit") -> None:
         print(f"{without:,} of {len(audit.item_groups):,} item groups have no slot.")
 
 
-def _value(group: "GroupResult", name: str) -> float | None:
+def _value(group: GroupResult, name: str) -> float | None:
     return group.metrics[name].value if name in group.metrics else group.facts[name]
 
 
-def show_curve(record: "FittedRepair") -> None:
+def show_curve(record: FittedRepair) -> None:
     if not record.curve:
         return
     metrics = ("ndcg", "gini", *(("rsp", "reo", "head_share") if record.pool is None else ("mdg_min10", "mdg_min20")))
@@ -117,7 +117,7 @@ def show_curve(record: "FittedRepair") -> None:
     show_table(["strength, on validation data", "loss", "with margin", *metrics], rows)
 
 
-def show_run(run: "Run", out: Path) -> None:
+def show_run(run: Run, out: Path) -> None:
     """The main metrics, and the report's answers."""
     from evenhand.report.answers import VERDICTS, direction, first_screen, reasons_not_to_ship
     from evenhand.report.subject import ReportSubject
@@ -158,7 +158,7 @@ def show_run(run: "Run", out: Path) -> None:
         print("It has seen the training part alone: first give it the whole log, with `evenhand update`.")
 
 
-def show_exposure(result: "ExposureAudit") -> None:
+def show_exposure(result: ExposureAudit) -> None:
     counts, defined = result.counts, [name for name, found in result.metrics.items() if found.value is not None]
     print(
         f"{counts['impressions']:,} impressions. Never shown: {counts['never_shown']:,} of {counts['items']:,} items",
@@ -194,7 +194,7 @@ def show_exposure(result: "ExposureAudit") -> None:
         show_table([_printable(change.name), "difference", "95% interval"], changes)
 
 
-def gate(audit: "Audit | ExposureAudit", *, passed: bool = True) -> None:
+def gate(audit: Audit | ExposureAudit, *, passed: bool = True) -> None:
     """Print each requirement's verdict, and exit with 1 if any failed or the job has not `passed`."""
     for verdict in audit.requirements:
         measured = f"measured {number(verdict.measured)}{' on the refitted model' * verdict.shipped}"

@@ -121,6 +121,13 @@ class Dataset:
         """The same users and items with these pairs as their events, and so without times or weights."""
         return replace(self, events=Events.of_pairs(pairs))
 
+    def of_users(self, kept: Mask) -> Self:
+        """Only these users, with their events."""
+        events = self.events.only(np.repeat(kept, np.diff(self.events.indptr)))
+        events = replace(events, indptr=events.indptr[np.append(kept, True)])
+        table = None if self.user_table is None else self.user_table.filter(kept)
+        return replace(self, users=Ids(self.users.labels.filter(kept)), events=events, user_table=table)
+
     def with_trials(self, new: Mask, arrivals: Mask, non_clicks: pl.DataFrame | None) -> Self:
         """With more `arrivals` on trial, and the non-clicks of those and of other `new` items."""
         trials = (self.trials or Trials(self.items.labels.clear())).after(

@@ -70,7 +70,7 @@ class Groups:
         return cls(tuple(names.labels), members, values.name)
 
     @classmethod
-    def crossed(cls, parts: Sequence["Groups"]) -> Self:
+    def crossed(cls, parts: Sequence[Groups]) -> Self:
         """The intersections of several columns' groups that have members, and then each column's own groups."""
         named = [
             pl.DataFrame(

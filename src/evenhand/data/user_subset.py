@@ -22,7 +22,7 @@ class UserSubset(Dataset):
     """Their blocked pairs."""
 
     @classmethod
-    def of(cls, whole: Dataset, users: Ids, train: csr_array | None = None) -> "UserSubset":
+    def of(cls, whole: Dataset, users: Ids, train: csr_array | None = None) -> UserSubset:
         """Users whom `whole` does not know, with their history or none."""
         nothing = no_pairs((len(users), len(whole.items))) if train is None or whole.rule.repeats else None
         train = nothing if train is None else train
@@ -32,13 +32,13 @@ class UserSubset(Dataset):
         return cls._of(whole, users, train, blocked)
 
     @classmethod
-    def of_known(cls, whole: Dataset, codes: Codes) -> "UserSubset":
+    def of_known(cls, whole: Dataset, codes: Codes) -> UserSubset:
         train = some_rows(whole.train, codes)
         blocked = train if whole.blocked is whole.train else some_rows(whole.blocked, codes)
         return cls._of(whole, Ids(whole.users.take(codes)), train, blocked)
 
     @classmethod
-    def _of(cls, whole: Dataset, users: Ids, train: csr_array, blocked: csr_array) -> "UserSubset":
+    def _of(cls, whole: Dataset, users: Ids, train: csr_array, blocked: csr_array) -> UserSubset:
         return cls(
             users,
             whole.items,

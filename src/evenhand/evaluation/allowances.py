@@ -37,7 +37,7 @@ def allowances(total: Sums, catalogue: Catalogue, mdg_shares: Sequence[float]) -
     items["opportunity"], items["opportunity_gap"] = _of_rate_and_gap(tests)
     items["slot_share"], items["hit_share"] = of_rate(slots[-1]), of_rate(hits[-1])
     metrics["bottom80_recall"] = of_rate(total.tests[0, catalogue.bottom80].sum())
-    metrics["hit_coverage"] = of_rate(catalogue.inside.sum())
+    metrics["hit_coverage"] = of_rate(np.asarray(catalogue.inside.sum()))
     metrics["rsp"], metrics["reo"] = _of_spread(slots[:-1], offered[:-1]), _of_spread(hits[:-1], tests[:-1])
     return [metrics, users, items]
 

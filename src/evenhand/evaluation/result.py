@@ -97,7 +97,7 @@ class Audit(Reportable):
         """
         return replace(self, requirements=[*self.requirements, *(judge(text, self.metrics) for text in requirements)])
 
-    def difference(self, before: "Audit") -> dict[str, Estimate]:
+    def difference(self, before: Audit) -> dict[str, Estimate]:
         """Compare with another audit on the same data. The intervals are paired: both leave out the same users.
 
         Args:
@@ -137,7 +137,7 @@ class Audit(Reportable):
             if name in before.metrics
         }
 
-    def loss(self, before: "Audit", metric: str = "ndcg") -> Estimate:
+    def loss(self, before: Audit, metric: str = "ndcg") -> Estimate:
         """Measure what is lost against another audit on the same data.
 
         Args:
@@ -194,7 +194,7 @@ class Audit(Reportable):
             >>> result.group_frame("item")["group"].to_list()
             ['head', 'tail']
         """
-        if side not in get_args(Side):
+        if side not in get_args(Side.__value__):
             raise InputError(f"The groups are those of 'user' or 'item', not {side!r}.")
         return frame_of_groups(getattr(self, f"{side}_groups"))
 

@@ -96,7 +96,7 @@ class Sums:
     exposure: Array
     """Slots, of which one at rank r counts 1 / log2(1 + r), in whole parts of `FIRST_SLOT`."""
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(*(mine + theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True)))
 
     @property

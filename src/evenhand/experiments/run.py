@@ -229,6 +229,7 @@ def run(
         tables=tables,
     )
     method.require_values("value" in setup.split.test.columns)
+    setup = replace(setup, samples_users=method.can_sample_users)
     if isinstance(start, Model):
         setup = replace(setup, refits=False)
         models = [setup.adopt(start)]
@@ -245,6 +246,7 @@ def run(
             )
             models = setup.trained(default_model(setup, seed))
     base = setup.graded_base(models)
+    base.scorer.among(setup.context(base).request.items).keep_candidates()
     repaired = setup.repaired(method, models, base, survey=True)
     del models
     assert repaired.repair is not None
@@ -273,6 +275,8 @@ def run(
         "max_loss": repaired.repair.max_loss,
         "strength": repaired.repair.strength,
     }
+    targets = method.targets_kept(setup.context(repaired))
+    base.scorer.drop_candidates()
     shipped = _refitted(repaired, setup) if setup.refits else repaired
     before, after = gated(setup.audit(base_lists), setup.audit(lists), require, repaired, shipped)
     als_alone = None
@@ -289,7 +293,7 @@ def run(
         setup,
         settings,
         als_alone,
-        method.targets_kept(setup.context(repaired)),
+        targets,
         command,
     )
     if out is not None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from evenhand.arrays import Codes
+from evenhand.arrays import Codes, Mask
 from evenhand.data.dataset import Dataset, with_tables_read
 from evenhand.data.ids import Ids
 from evenhand.data.splitting.held_out import HeldOut
@@ -23,9 +23,10 @@ from evenhand.io.readers.event_rule import RuleOptions
 from evenhand.io.readers.logs import Log, LogSource
 from evenhand.io.readers.tables import columns_meant
 from evenhand.io.sources import SideTables
-from evenhand.models.trainer import Trainer
+from evenhand.models.trainer import OpenFold, Trainer
 from evenhand.progress import notes_held_back
 from evenhand.ranking.engine import check_k
+from evenhand.repairs.balance.stage import sample_size
 from evenhand.repairs.context import RepairContext
 from evenhand.repairs.repair import Repair
 from evenhand.serving.model import Model
@@ -43,6 +44,8 @@ class EvaluationSetup:
     mdg_depth: int = 10
     refits: bool = True
     """False where the model was fitted elsewhere, on the training part, and cannot be fitted again."""
+    samples_users: bool = False
+    """Whether rolling windows of very many users keep only a sample of them, once their models are trained."""
 
     @classmethod
     def read(
@@ -88,10 +91,11 @@ class EvaluationSetup:
     @cached_property
     def windows(self) -> list[Window]:
         """What choices are made on, the latest last. Unless rolling, that is the validation part alone."""
-        last = Window(self.split.before("valid"), self.split.valid)
-        return rolling_windows(last) if self.is_rolling and len(last.held_out) else [last]
+        if self.is_rolling and len(self.split.valid):
+            return rolling_windows(self.split.log, self.split.valid)
+        return [Window(self.split.before("valid"), self.split.valid, False)]
 
-    @cached_property
+    @property
     def history(self) -> Log:
         """What the graded model learns from."""
         return self.split.before("test") if self.is_rolling else self.windows[-1].history
@@ -130,21 +134,21 @@ class EvaluationSetup:
 
     def trained(self, trainer: Trainer) -> list[Model]:
         """A model for each window, with the same settings, chosen on the windows' held-out pairs."""
+
+        def fold(window: Window) -> OpenFold:
+            data = self.dataset(window.history)
+            return data, HeldOut.read(data, Log(window.held_out)).of_known_users
+
         trainer = trainer.for_validation(later=self.split.is_by_time)
-        datasets = [self.dataset(window.history) for window in self.windows]
-        valid = [
-            HeldOut.read(data, Log(w.held_out)).of_known_users for data, w in zip(datasets, self.windows, strict=True)
-        ]
-        folds = [(data, pairs) for data, pairs in zip(datasets, valid, strict=True) if pairs is not None]
-        if len(folds) == len(datasets):
-            return trainer.learn_folds(folds)
-        chosen = trainer.learn_folds(folds)[-1].recipe.build() if folds else trainer
-        return [chosen.learn(data, None) for data in datasets]
+        return list(map(self._sampled, trainer.learn_in_turn(map(fold, self.windows))))
 
     def validations(self, models: Sequence[Model]) -> list[tuple[RepairContext, HeldOut]]:
         """What a repair of the windows' models is judged on. Empty where the split has no validation part."""
         windows = [
-            (self.context(model), HeldOut.read(model.data, Log(window.held_out)))
+            (
+                self.context(model),
+                HeldOut.read(model.data, Log(window.held_out.filter(self._in_sample(window.held_out["user"])))),
+            )
             for model, window in zip(models, self.windows, strict=True)
             if len(window.held_out)
         ]
@@ -215,6 +219,24 @@ class EvaluationSetup:
             references=references,
             **self.tables,
         )
+
+    @cached_property
+    def _sample_share(self) -> float:
+        if not (self.samples_users and self.is_rolling and len(self.split.valid)):
+            return 1.0
+        n_users, n_items = (self.split.train[side].n_unique() for side in ("user", "item"))
+        return sample_size(n_items, self.k) / n_users
+
+    def _in_sample(self, users: pl.Series) -> Mask:
+        """By a hash of the id, so that all windows keep the same users."""
+        return np.asarray(users.cast(pl.String).hash().to_numpy() / 2.0**64 <= self._sample_share)
+
+    def _sampled(self, model: Model) -> Model:
+        if self._sample_share >= 1:
+            return model
+        kept = self._in_sample(model.data.users.labels)
+        scorer = model.scorer.detached(np.flatnonzero(kept).astype(np.int32))
+        return replace(model, data=model.data.of_users(kept), scorers=(scorer,), trainer_state=None)
 
     @property
     def _excluded(self) -> list[pl.DataFrame]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypedDict, Union
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 if TYPE_CHECKING:
     import polars as pl
@@ -68,10 +68,10 @@ class ArrowTable(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-Source: TypeAlias = Union[str, os.PathLike[str], File, "pl.DataFrame", "pl.LazyFrame", ArrowTable, Mapping[str, Any]]
-GroupColumns: TypeAlias = str | Sequence[str] | None
+type Source = str | os.PathLike[str] | File | pl.DataFrame | pl.LazyFrame | ArrowTable | Mapping[str, Any]
+type GroupColumns = str | Sequence[str] | None
 """A column of a table of users or items. Several give the groups of each, and their intersections."""
-Side: TypeAlias = Literal["user", "item"]
+type Side = Literal["user", "item"]
 
 
 class SideTables(TypedDict, total=False):

@@ -10,7 +10,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,21 +25,20 @@ from evenhand.io.output.atomic import atomic_file
 
 FORMAT_VERSION = 2
 
-_Class = TypeVar("_Class", bound=type)
 _CLASSES: dict[str, type] = {}
 _KINDS: dict[type, str] = {}
 _Migration = Callable[..., dict[str, Any]]
 _MIGRATIONS: dict[tuple[str, int], _Migration] = {}
 
 
-def stored(kind: str) -> Callable[[_Class], _Class]:
+def stored[Class: type](kind: str) -> Callable[[Class], Class]:
     """Let a dataclass be saved. `kind` and the field names become part of the file format.
 
     Fields may hold JSON values, arrays, CSR matrices, Polars frames and series, other stored classes, and tuples,
     lists and dicts (with text keys) of those.
     """
 
-    def register(cls: _Class) -> _Class:
+    def register(cls: Class) -> Class:
         if _CLASSES.setdefault(kind, cls) is not cls:
             raise TypeError(f"Two classes are stored as {kind!r}.")
         _KINDS[cls] = kind

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,9 +17,9 @@ from evenhand.limits import check_limit
 _log = logging.getLogger("evenhand")
 
 ROWS_IN_A_BATCH = 1 << 21
-Choice: TypeAlias = Mapping[str, str]
+type Choice = Mapping[str, str]
 """The name to give each loaded column, and its name in the table."""
-Loaded: TypeAlias = tuple[pl.DataFrame, Sequence[int]]
+type Loaded = tuple[pl.DataFrame, Sequence[int]]
 """The chosen columns, and the positions of the rows that were left out for holding no data."""
 
 
@@ -83,7 +82,7 @@ class Table:
             raise InputError(f"{self.name}: there are no rows of data.")
         return frame
 
-    def batches(self, chosen: Choice) -> Iterator[tuple[pl.DataFrame, "Table"]]:
+    def batches(self, chosen: Choice) -> Iterator[tuple[pl.DataFrame, Table]]:
         """`load` for a table of any size: each part, with a table that gives its rows' numbers in the file."""
         if self.stream is None:
             yield self.load(chosen), self
@@ -104,7 +103,7 @@ class Table:
         self._left_out = np.union1d(self._left_out, in_file[rows.to_numpy()]).astype(np.int64)
         return frame.filter(~rows)
 
-    def unnested(self) -> "Table":
+    def unnested(self) -> Table:
         """For messages about its rows once each item of a cell has its own."""
         return replace(self, name=f"{self.name}, with a row for each item", first_row=1, _left_out=())
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, update_wrapper
-from typing import Any, TypeVar, cast
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from typing import Any, cast
 
 
 class _Kernel:
@@ -32,16 +30,16 @@ class _Kernel:
         return compiled(self._function, **self._options)
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use, keep the result on disk, and release the GIL while it runs."""
-    return cast(_Function, _Kernel(function))
+    return cast(Function, _Kernel(function))
 
 
-def inner_kernel(function: _Function) -> _Function:
+def inner_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A `kernel` for inner loops. It can make no array, and so counts no references to those that it is given."""
-    return cast(_Function, _Kernel(function, _nrt=False))
+    return cast(Function, _Kernel(function, _nrt=False))
 
 
-def summing_kernel(function: _Function) -> _Function:
+def summing_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A `kernel` whose floating-point sums may be reordered, which lets them use SIMD."""
-    return cast(_Function, _Kernel(function, fastmath={"reassoc", "contract", "nsz"}))
+    return cast(Function, _Kernel(function, fastmath={"reassoc", "contract", "nsz"}))

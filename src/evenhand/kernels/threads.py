@@ -6,14 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from evenhand.progress import track
-
-_Task = TypeVar("_Task")
-_Result = TypeVar("_Result")
 
 _WORKER = "evenhand-worker"
 _FIRST_PROCESS = os.getpid()
@@ -58,7 +54,7 @@ def spans(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def in_parallel(work: Callable[[_Task], _Result], tasks: Sequence[_Task], description: str) -> list[_Result]:
+def in_parallel[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Task], description: str) -> list[Result]:
     """The results of `work` on each task, in order."""
     if len(tasks) <= 1:
         return [work(task) for task in tasks]

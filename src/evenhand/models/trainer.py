@@ -1,8 +1,8 @@
 """What every model's method shares: reading the tables, and taking later users and items."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self, TypeAlias, Unpack
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,8 +18,10 @@ from evenhand.ranking.fold_in import average_for_blank, fold_in_weights, folded_
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.serving.model import Model
 
-Fold: TypeAlias = tuple[Dataset, csr_array]
+type Fold = tuple[Dataset, csr_array]
 """Training data, and the pairs that are held out from it."""
+type OpenFold = tuple[Dataset, csr_array | None]
+"""One that may have no held-out pair."""
 
 
 class Trainer(Method):
@@ -70,6 +72,15 @@ Example:
     def for_validation(self, *, later: bool) -> Self:
         """The method to use where the held-out data is `later` than the training data, or else from among it."""
         return self
+
+    def learn_in_turn(self, folds: Iterable[OpenFold]) -> Iterator[Model]:
+        """`learn_folds` for the windows of a log, earliest first. To take one at a time saves memory."""
+        every = list(folds)
+        usable = [(data, valid) for data, valid in every if valid is not None]
+        if len(usable) == len(every):
+            return iter(self.learn_folds(usable))
+        chosen = self.learn_folds(usable)[-1].recipe.build() if usable else self
+        return (chosen.learn(data, None) for data, _ in every)
 
     def learn_folds(self, folds: Sequence[Fold]) -> list[Model]:
         """A model for each fold, all with the same settings. Here the last fold alone chooses those left open."""

@@ -18,7 +18,7 @@ _UNITS_AT_ONCE = 1 << 24
 
 
 @cache
-def gpu() -> "torch.device | None":
+def gpu() -> torch.device | None:
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or find_spec("torch") is None:
         return None
     import torch
@@ -27,7 +27,7 @@ def gpu() -> "torch.device | None":
 
 
 def mlp_block(
-    device: "torch.device",
+    device: torch.device,
     parts: tuple[Floats, Floats],
     film_parts: tuple[Floats, Floats] | None,
     all_weights: tuple[Floats, ...],

@@ -45,7 +45,7 @@ class Request:
     @classmethod
     def everyone(
         cls, seen: csr_array, k: int, pool: Codes | None = None, candidates: csr_array | None = None
-    ) -> "Request":
+    ) -> Request:
         return cls(k, np.arange(seen.shape[0], dtype=np.int32), seen, pool, candidates)
 
     @property
@@ -62,7 +62,7 @@ class Ranked:
     scores: Floats
 
     @classmethod
-    def empty(cls, users: Codes, width: int) -> "Ranked":
+    def empty(cls, users: Codes, width: int) -> Ranked:
         shape = len(users), width
         return cls(users, np.full(shape, -1, np.int32), np.full(shape, -np.inf, np.float32))
 
@@ -72,7 +72,7 @@ class Ranked:
         ids = {"user": data.users.take(self.users[rows]), "item": data.items.take(self.items[filled])}
         return pl.DataFrame({**ids, "rank": places.astype(np.int32) + 1, "score": self.scores[filled]})
 
-    def cut(self, k: int) -> "Ranked":
+    def cut(self, k: int) -> Ranked:
         return replace(self, items=self.items[:, :k].copy(), scores=self.scores[:, :k].copy())
 
 

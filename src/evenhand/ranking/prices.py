@@ -20,10 +20,10 @@ class Dual(NamedTuple):
     """How far each was from its goal before its last step."""
 
     @classmethod
-    def at(cls, value: Array, rate: float = 0.2) -> "Dual":
+    def at(cls, value: Array, rate: float = 0.2) -> Dual:
         return cls(value, np.full(len(value), rate), np.zeros(len(value)))
 
-    def moved(self, gap: Array, largest: float, lowest: float = 0, highest: Array | float = HIGHEST_PRICE) -> "Dual":
+    def moved(self, gap: Array, largest: float, lowest: float = 0, highest: Array | float = HIGHEST_PRICE) -> Dual:
         rate = np.minimum(self.rate * np.where(gap * self.gap < 0, _RATE_CUT, _RATE_GROWTH), 1)
         return Dual(np.clip(self.value + np.clip(rate * gap, -largest, largest), lowest, highest), rate, gap)
 

@@ -11,7 +11,8 @@ from evenhand.arrays import Array, Codes, Doubles, Floats, evenly_spaced
 from evenhand.data.pairs import positions, row_codes, some_rows, with_values
 from evenhand.errors import InputError
 from evenhand.io.storage import stored
-from evenhand.kernels.dots import ItemIndex, pair_dots
+from evenhand.kernels.decorators import kernel
+from evenhand.kernels.dots import ItemIndex, dot, pair_dots
 from evenhand.kernels.threads import spans
 from evenhand.limits import check_limit
 
@@ -40,17 +41,17 @@ class Scorer(ABC):
         """A new matrix of each user's score for each item. Its last digits may depend on the block's shape."""
         return self.pairs(np.repeat(users, len(items)), np.tile(items, len(users))).reshape(len(users), len(items))
 
-    def for_histories(self, histories: csr_array) -> "Scorer | None":
+    def for_histories(self, histories: csr_array) -> Scorer | None:
         """The scorer of other users, who are known by their rows of `histories`. None where it cannot make one."""
         return None
 
     @property
-    def factors(self) -> "FactorScorer | None":
+    def factors(self) -> FactorScorer | None:
         """Itself, where it is a dot product."""
         return None
 
     @property
-    def embeddings(self) -> "Embeddings | None":
+    def embeddings(self) -> Embeddings | None:
         """Itself, where it is any function of a user's vector and an item's."""
         return None
 
@@ -72,8 +73,23 @@ class Scorer(ABC):
     def _table(self) -> csr_array:
         return self.candidates(np.arange(self.shape[0], dtype=np.int32))
 
+    def keep_candidates(self) -> None:
+        """Work out everyone's once, for a job that will rank them several times."""
+        _ = self.table
+
+    def drop_candidates(self) -> None:
+        vars(self).pop("_table", None)
+
+    def detached(self, users: Codes) -> Scorer:
+        """`of_users`, holding on to as little else as it can. One that gives chances keeps only its candidates'."""
+        if self.gives_chances and self.has_candidates:
+            return _ChanceTable(self.candidates(users))
+        if (own := self.embeddings) is not None and self.factors is not None:
+            return own.with_vectors(own.vectors[0][users], own.vectors[1])
+        return self.of_users(users)
+
     @property
-    def unchanged(self) -> "Scorer":
+    def unchanged(self) -> Scorer:
         """The scorer before any stage, where that is still at hand."""
         return self
 
@@ -86,19 +102,19 @@ class Scorer(ABC):
         """Whether a candidate's score is its chance of a hit."""
         return False
 
-    def of_users(self, users: Codes) -> "Scorer":
+    def of_users(self, users: Codes) -> Scorer:
         """The scorer whose user n is `users[n]`."""
         return _SomeUsers(self, users)
 
-    def among(self, pool: Codes) -> "Scorer":
+    def among(self, pool: Codes) -> Scorer:
         """The scorer to rank this pool with. One that has candidates may have a better way for some pools."""
         return self
 
-    def transposed(self) -> "Scorer":
+    def transposed(self) -> Scorer:
         """With users and items swapped."""
         return _Transposed(self) if self.table is None else TableScorer(csr_array(self.table.T))
 
-    def on_gpu(self) -> "Scorer":
+    def on_gpu(self) -> Scorer:
         """With `block` on a GPU, where there is one and it helps."""
         return self
 
@@ -129,8 +145,8 @@ class Scorer(ABC):
         user_scale: Array | None = None,
         item_scale: Array | None = None,
         price: Array | None = None,
-        offset: "FactorScorer | None" = None,
-    ) -> "Scorer":
+        offset: FactorScorer | None = None,
+    ) -> Scorer:
         """user_scale[u] × item_scale[i] × score + price[i] + offset(u, i). Factors stay factors; a table, a table."""
         n_users, n_items = self.shape
         left, right = [np.empty((n_users, 0), np.float32)], [np.empty((n_items, 0), np.float32)]
@@ -143,7 +159,7 @@ class Scorer(ABC):
         added = FactorScorer(np.hstack(left), np.hstack(right))
         return self._folded(AdjustedScorer(self, _or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added))
 
-    def _folded(self, adjusted: "AdjustedScorer") -> "Scorer":
+    def _folded(self, adjusted: AdjustedScorer) -> Scorer:
         return adjusted
 
 
@@ -151,7 +167,7 @@ def _or_ones(scale: Array | None, length: int) -> Floats:
     return np.ones(length, np.float32) if scale is None else scale.astype(np.float32)
 
 
-def dot_product(scorer: Scorer) -> "FactorScorer":
+def dot_product(scorer: Scorer) -> FactorScorer:
     """A scorer that is known to be one."""
     assert scorer.factors is not None
     return scorer.factors
@@ -166,14 +182,14 @@ class Embeddings(Scorer):
         """The users' and the items'."""
 
     @abstractmethod
-    def with_vectors(self, users: Floats, items: Floats) -> "Embeddings":
+    def with_vectors(self, users: Floats, items: Floats) -> Embeddings:
         """The same function, of other users and items."""
 
     @property
-    def embeddings(self) -> "Embeddings":
+    def embeddings(self) -> Embeddings:
         return self
 
-    def with_users(self, vectors: Floats) -> "Embeddings":
+    def with_users(self, vectors: Floats) -> Embeddings:
         return self.with_vectors(vectors, self.vectors[1])
 
     @cached_property
@@ -213,17 +229,17 @@ class FactorScorer(Embeddings):
     def vectors(self) -> tuple[Floats, Floats]:
         return self.user_factors, self.item_factors
 
-    def with_vectors(self, users: Floats, items: Floats) -> "FactorScorer":
+    def with_vectors(self, users: Floats, items: Floats) -> FactorScorer:
         return FactorScorer(users, items)
 
     @property
-    def factors(self) -> "FactorScorer":
+    def factors(self) -> FactorScorer:
         return self
 
-    def with_users(self, vectors: Array) -> "FactorScorer":
+    def with_users(self, vectors: Array) -> FactorScorer:
         return _SameItems(np.ascontiguousarray(vectors, np.float32), self.item_factors, self)
 
-    def of_users(self, users: Codes) -> "FactorScorer":
+    def of_users(self, users: Codes) -> FactorScorer:
         return self.with_users(self.user_factors.take(users, axis=0))
 
     def transposed(self) -> Scorer:
@@ -261,7 +277,7 @@ class FactorScorer(Embeddings):
     def pairs(self, users: Codes, items: Codes) -> Floats:
         return pair_dots(self.user_factors, self.item_factors, users, items)
 
-    def _folded(self, adjusted: "AdjustedScorer") -> Scorer:
+    def _folded(self, adjusted: AdjustedScorer) -> Scorer:
         return FactorScorer(
             _scaled_beside(self.user_factors, adjusted.user_scale, adjusted.added.user_factors),
             _scaled_beside(self.item_factors, adjusted.item_scale, adjusted.added.item_factors),
@@ -344,8 +360,19 @@ class TableScorer(Scorer):
         scores[places >= 0] = self.scores.data[places[places >= 0]]
         return scores
 
-    def _folded(self, adjusted: "AdjustedScorer") -> Scorer:
+    def _folded(self, adjusted: AdjustedScorer) -> Scorer:
         return TableScorer(with_values(self.scores, adjusted.pairs(row_codes(self.scores), self.scores.indices)))
+
+
+class _ChanceTable(TableScorer):
+    @property
+    def gives_chances(self) -> bool:
+        return True
+
+    def of_users(self, users: Codes) -> Scorer:
+        return _ChanceTable(some_rows(self.scores, users))
+
+    user_means, _folded = Scorer.user_means, Scorer._folded
 
 
 @dataclass(frozen=True, eq=False)
@@ -375,7 +402,13 @@ class ChangedScorer(Scorer):
 
     def candidates(self, users: Codes) -> csr_array:
         rows = self.base.candidates(users)
-        return with_values(rows, self.changed(rows.data, users[row_codes(rows)], rows.indices))
+        return with_values(rows, self.changed(rows.data, users.repeat(np.diff(rows.indptr)), rows.indices))
+
+    @cached_property
+    def _table(self) -> csr_array:
+        rows = self.base.table
+        assert rows is not None
+        return with_values(rows, self.changed(rows.data, row_codes(rows), rows.indices))
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
         return self.changed(self.base.pairs(users, items), users, items)
@@ -401,7 +434,18 @@ class AdjustedScorer(ChangedScorer):
         return scaled + self.added.block(users, items)
 
     def changed(self, scores: Floats, users: Codes, items: Codes) -> Floats:
-        return scores * self.user_scale[users] * self.item_scale[items] + self.added.pairs(users, items)
+        return _adjusted(scores, users, items, self.user_scale, self.item_scale, *self.added.vectors)
+
+
+@kernel
+def _adjusted(
+    scores: Floats, users: Codes, items: Codes, user_scale: Floats, item_scale: Floats, left: Floats, right: Floats
+) -> Floats:
+    changed = np.empty(len(scores), np.float32)
+    for pair in range(len(scores)):
+        user, item = users[pair], items[pair]
+        changed[pair] = scores[pair] * user_scale[user] * item_scale[item] + np.float32(dot(left, user, right, item))
+    return changed
 
 
 @dataclass(frozen=True, eq=False)
@@ -426,7 +470,7 @@ class _SomeUsers(Scorer):
         return self.whole.unchanged.of_users(self.users)
 
     def candidates(self, users: Codes) -> csr_array:
-        return self.whole.candidates(self.users[users])
+        return some_rows(self._table, users) if "_table" in vars(self) else self.whole.candidates(self.users[users])
 
     def among(self, pool: Codes) -> Scorer:
         return self if (whole := self.whole.among(pool)) is self.whole else whole.of_users(self.users)
@@ -435,6 +479,8 @@ class _SomeUsers(Scorer):
         return self.whole.block(self.users[users], items)
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
+        if "_table" in vars(self) and (places := positions(self._table, users, items)).min(initial=0) >= 0:
+            return np.asarray(self._table.data[places])
         return self.whole.pairs(self.users[users], items)
 
 

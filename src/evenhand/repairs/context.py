@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 from scipy.sparse import csr_array
 
@@ -14,8 +14,6 @@ from evenhand.ranking.engine import Policy, Ranked, Request
 from evenhand.ranking.scorers import Scorer
 from evenhand.serving.model import Model
 from evenhand.serving.stages import Replacement, Stage
-
-_Work = TypeVar("_Work")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +35,11 @@ class RepairContext:
     """Whether a search goes on to try what other budgets would give, for a report."""
     _made: dict[Any, Any] = field(default_factory=dict, init=False)
 
-    def shared(self, make: Callable[..., _Work], *arguments: Hashable) -> _Work:
+    def shared[WorkT](self, make: Callable[..., WorkT], *arguments: Hashable) -> WorkT:
         """`make(self, *arguments)`, made once: work that a repair's `tuned` leaves for its `prepare`."""
         if (make, arguments) not in self._made:
             self._made[make, arguments] = make(self, *arguments)
-        return cast(_Work, self._made[make, arguments])
+        return cast(WorkT, self._made[make, arguments])
 
     @property
     def data(self) -> Dataset:
@@ -69,14 +67,14 @@ class RepairResult(NamedTuple):
     """Everyone's top k or more, where the method has ranked them anyway. It saves the search from doing so again."""
 
     @classmethod
-    def of(cls, stage: Stage, context: RepairContext) -> "RepairResult":
+    def of(cls, stage: Stage, context: RepairContext) -> RepairResult:
         return cls(stage.apply(context.model.scorer), stage=stage)
 
     @classmethod
-    def of_scorer(cls, scorer: Scorer, context: RepairContext) -> "RepairResult":
+    def of_scorer(cls, scorer: Scorer, context: RepairContext) -> RepairResult:
         """Of a repair that has worked out new scores for the known users, and has no rule for others."""
         return cls.of(Replacement(context.model.scorer, scorer, context.data.train), context)
 
 
-PreparedRepair: TypeAlias = Callable[[float], RepairResult]
+type PreparedRepair = Callable[[float], RepairResult]
 """A repair at any strength above 0 and up to 1. Work that all strengths share is done once, before it."""

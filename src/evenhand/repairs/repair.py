@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Literal, Self, TypeAlias, Unpack
+from typing import ClassVar, Literal, Self, Unpack
 
 from pydantic import Field, model_validator
 
@@ -22,7 +22,7 @@ from evenhand.serving.model import Model
 from evenhand.serving.pipeline import FittedRepair, Search, Trial
 
 DEFAULT_MAX_LOSS = 0.03
-BudgetMetric: TypeAlias = Literal["ndcg", "value"]
+type BudgetMetric = Literal["ndcg", "value"]
 
 
 class Repair(Method):
@@ -91,6 +91,11 @@ Example:
     @property
     def needs_every_score(self) -> bool:
         """Whether it may have to list items that are among nobody's candidates."""
+        return False
+
+    @property
+    def can_sample_users(self) -> bool:
+        """Whether its cost can be measured on some of the users alone."""
         return False
 
     def has_enough_candidates(self, context: RepairContext) -> bool:

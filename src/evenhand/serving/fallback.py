@@ -29,14 +29,14 @@ class Fallback:
     """Each stage, and the items once it is applied."""
 
     @classmethod
-    def of(cls, model: Pipeline) -> "Fallback":
+    def of(cls, model: Pipeline) -> Fallback:
         trend, candidates = _trend(model.unrepaired), None
         if model.scorer.has_candidates:
             counts = trend.item_factors[:, 0]
             candidates = counts >= np.sort(counts)[-_CANDIDATES:][0]
         return reduce(cls.followed_by, model.stages, cls(trend, candidates))
 
-    def followed_by(self, stage: Stage | None) -> "Fallback":
+    def followed_by(self, stage: Stage | None) -> Fallback:
         """With one more stage, if that can be worked out for any user."""
         if stage is None or not stage.serves_any_user:
             return self

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -19,7 +19,7 @@ from evenhand.serving.query import Query
 from evenhand.serving.recommender import Recommender
 from evenhand.serving.stages import Replacement
 
-Items: TypeAlias = Collection[int] | Collection[str]
+type Items = Collection[int] | Collection[str]
 
 
 @storage.stored("model")
@@ -127,7 +127,7 @@ class Model(Pipeline):
         return Recommender(self)
 
     @cached_property
-    def _with_opposite_repeats(self) -> "Model":
+    def _with_opposite_repeats(self) -> Model:
         if self.repairs:
             logging.getLogger("evenhand").warning(
                 f"The repair was fitted {'with' if self.data.rule.repeats else 'without'} repeats, so its budget does "

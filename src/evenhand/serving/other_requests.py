@@ -55,7 +55,7 @@ class OtherRequests:
     pool: Codes | None
 
     @classmethod
-    def of(cls, model: Pipeline) -> "OtherRequests | None":
+    def of(cls, model: Pipeline) -> OtherRequests | None:
         """None unless it has a budget that is kept by scales and prices. Those for new items carry over as they are."""
         last = model.repair
         if last is None or last.max_loss is None or not last.adapts or model.picks_items_together:

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from evenhand.ranking.engine import Policy, Ranked, Request, rank
 from evenhand.ranking.fold_in import fold_in_weights
 from evenhand.ranking.scorers import Scorer
 from evenhand.serving.stages import Stage
-
-_State = TypeVar("_State")
 
 
 @stored("trial")
@@ -149,7 +147,7 @@ class Pipeline:
         users, items = self.scorers[0].embeddings.vectors
         return fold_in_weights(users, self.data.train, items)
 
-    def state(self, kind: type[_State]) -> _State:
+    def state[State](self, kind: type[State]) -> State:
         """`trainer_state`, which must be of this kind."""
         assert isinstance(self.trainer_state, kind)
         return self.trainer_state

@@ -60,7 +60,7 @@ class Query(NamedTuple):
     pool: Codes | None = None
 
     @classmethod
-    def read(cls, data: Dataset, users: Any, k: int, exclude: Any, pool: Any, candidates: Any, history: Any) -> "Query":
+    def read(cls, data: Dataset, users: Any, k: int, exclude: Any, pool: Any, candidates: Any, history: Any) -> Query:
         """The arguments of `Model.recommend`."""
         query = None if users is None else cls._of(data, users, k)
         past, left_out = (None, []) if history is None else _history(data, query, history)
@@ -77,7 +77,7 @@ class Query(NamedTuple):
         return query if past is None else query._with_history(data, query._matrix(data, past, "the history"))
 
     @classmethod
-    def of_scores(cls, data: Dataset, scores: Any, k: int, exclude: Any) -> "Query":
+    def of_scores(cls, data: Dataset, scores: Any, k: int, exclude: Any) -> Query:
         """The arguments of `Model.rerank`."""
         pairs = _clean(scores, scored=True)
         if pairs is None:
@@ -104,7 +104,7 @@ class Query(NamedTuple):
             ids = self.ids.take(self.places[rows])
         return ids if ids.name == "user" else ids.alias("user")
 
-    def part(self, rows: Array) -> "Query":
+    def part(self, rows: Array) -> Query:
         """For only these of its users, who must be of one kind."""
         if len(self.codes) == 1:
             return self
@@ -113,7 +113,7 @@ class Query(NamedTuple):
         return self._replace(codes=self.codes[rows], places=self.places[rows], **some)
 
     @classmethod
-    def _of(cls, data: Dataset, users: Any, k: int) -> "Query":
+    def _of(cls, data: Dataset, users: Any, k: int) -> Query:
         check_k(k)
         if users is None:
             codes = np.arange(len(data.users), dtype=np.int32)
@@ -128,7 +128,7 @@ class Query(NamedTuple):
                 return cls(k, codes, Ids(asked), np.arange(len(codes), dtype=np.int32), unknown, unknown)
         return cls(k, codes, data.users, codes)
 
-    def _with_history(self, data: Dataset, history: csr_array) -> "Query":
+    def _with_history(self, data: Dataset, history: csr_array) -> Query:
         has_history, known = history.indptr[1:] > history.indptr[:-1], self.codes >= 0
         # One who is known from a side table alone is better served from their history.
         unknown = ~known | (has_history & (data.user_counts[self.codes] == 0))
@@ -137,7 +137,7 @@ class Query(NamedTuple):
             history=history, unknown=unknown if unknown.any() else None, cold=cold if cold.any() else None
         )
 
-    def _excluding(self, data: Dataset, exclude: Any, more: list[_Pairs]) -> "Query":
+    def _excluding(self, data: Dataset, exclude: Any, more: list[_Pairs]) -> Query:
         matrices = [self._matrix(data, pairs) for pairs in (*more, *_excluded(data, self, exclude))]
         return self._replace(excluded=union(*matrices)) if matrices else self
 

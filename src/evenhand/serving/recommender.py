@@ -150,7 +150,7 @@ class Recommender:
         return partial(self.model.trainer.build().score_histories, self.model.unrepaired)
 
     @cached_property
-    def _weaker(self) -> Callable[[float], "Recommender"]:
+    def _weaker(self) -> Callable[[float], Recommender]:
         return lru_cache(4)(lambda share: Recommender(weakened(self.model, share)))
 
     @cached_property

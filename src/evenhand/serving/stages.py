@@ -34,7 +34,7 @@ class Stage(ABC):
         """Whether `for_users` works whatever scorer it is given."""
         return True
 
-    def for_users(self, scorer: Scorer, users: Dataset) -> "Stage | None":
+    def for_users(self, scorer: Scorer, users: Dataset) -> Stage | None:
         """The stage for users that it was not fitted on, whose scores `scorer` gives. None where there is none."""
         return self
 
@@ -47,7 +47,7 @@ class Stage(ABC):
         return self.apply(scorer)
 
     @property
-    def adjustment(self) -> "Adjustment | None":
+    def adjustment(self) -> Adjustment | None:
         """The stage as scales and prices, where it has that form."""
         return None
 
@@ -107,7 +107,7 @@ class Adjustment(Stage):
         return dot_product(adjusted).with_users(earlier.factors.user_factors)
 
     @property
-    def adjustment(self) -> "Adjustment":
+    def adjustment(self) -> Adjustment:
         return self
 
     def weakened(self, share: float) -> Self:
@@ -123,7 +123,7 @@ class Adjustment(Stage):
             offset=offset,
         )
 
-    def _part(self, users: slice, items: slice) -> "Adjustment":
+    def _part(self, users: slice, items: slice) -> Adjustment:
         def rows(values: Array | None, chosen: slice) -> Array | None:
             return None if values is None else values[chosen]
 

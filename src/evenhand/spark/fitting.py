@@ -49,7 +49,7 @@ def of_shard(item_side: Model, rows: Rows) -> Model:
     return replace(item_side, data=subset, scorers=item_side.scorers_for(subset, root.with_users(vectors)))
 
 
-def sample_of(tables: dict[str, DataFrame], n_users: int, size: int, seed: int) -> "RDD[Rows]":
+def sample_of(tables: dict[str, DataFrame], n_users: int, size: int, seed: int) -> RDD[Rows]:
     """About so many users, as one shard."""
     draw = sql.pmod(sql.xxhash64(sql.col("user").cast("string"), sql.lit(seed)), sql.lit(n_users))
     return shards({name: frame.filter(draw < size) for name, frame in tables.items()}, ordered=True, whole=True)
@@ -61,7 +61,7 @@ class Fitting:
     options: dict[str, Any]
     """Of `Repair.fit`."""
 
-    def run(self, base: Model, sent: "Broadcast[Model]", tables: dict[str, DataFrame], n_users: int) -> Model:
+    def run(self, base: Model, sent: Broadcast[Model], tables: dict[str, DataFrame], n_users: int) -> Model:
         """The repair of `base`, without its users. `sent` is the executors' copy of it."""
         size = sample_size(len(base.data.items), self.options["k"])
         if n_users > size:

@@ -55,7 +55,7 @@ class GlobalCounts(NamedTuple):
     shards: dict[int, Users]
 
     @classmethod
-    def taken(cls, rows: "RDD[Rows]", pool: Ids | None = None) -> "GlobalCounts":
+    def taken(cls, rows: RDD[Rows], pool: Ids | None = None) -> GlobalCounts:
         """One pass. With a `pool`, only test pairs of its items count."""
         global_counts: GlobalCounts | None = rows.map(lambda shard: cls.of(shard, pool)).treeAggregate(
             None, _joined, _joined
@@ -65,7 +65,7 @@ class GlobalCounts(NamedTuple):
         return global_counts
 
     @classmethod
-    def of(cls, rows: Rows, pool: Ids | None) -> "GlobalCounts":
+    def of(cls, rows: Rows, pool: Ids | None) -> GlobalCounts:
         users, train = rows.users(), rows.tables["train"].unique()
         counts = np.bincount(users.codes(train["user"]), minlength=len(users))
         graded = np.zeros(len(users), np.bool_)

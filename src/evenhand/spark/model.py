@@ -118,7 +118,7 @@ class SparkModel:
         pool: Any = None,
         k: int = 10,
         mdg_depth: int | None = None,
-    ) -> "SparkModel":
+    ) -> SparkModel:
         """Fit a repair, on one executor and a sample of the users. Only what it learns of the items comes back.
 
         Args:
@@ -197,7 +197,7 @@ class SparkModel:
         return frame
 
     @cached_property
-    def _sent(self) -> "Broadcast[Model]":
+    def _sent(self) -> Broadcast[Model]:
         return self.by_user["train"].sparkSession.sparkContext.broadcast(self.item_side)
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,7 +27,6 @@ from evenhand.io.readers.tables import read_factors
 from evenhand.spark.tables import common_type
 
 _ROWS_IN_A_BATCH = 1 << 16
-_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +81,7 @@ def map_rows(tables: Mapping[str, DataFrame], work: Callable[[Rows], pl.DataFram
     return _tagged(tables).repartition("user").mapInArrow(run, schema)
 
 
-def shards(tables: Mapping[str, DataFrame], *, ordered: bool, whole: bool = False) -> "RDD[Rows]":
+def shards(tables: Mapping[str, DataFrame], *, ordered: bool, whole: bool = False) -> RDD[Rows]:
     """At most one for each partition, or the `whole` as one.
 
     If `ordered`, the users of a partition come after those of the ones before.
@@ -113,7 +112,7 @@ def shards(tables: Mapping[str, DataFrame], *, ordered: bool, whole: bool = Fals
 
 
 @contextmanager
-def kept(rdd: "RDD[Any]") -> Iterator[None]:
+def kept(rdd: RDD[Any]) -> Iterator[None]:
     """Keep the shards on the executors between passes."""
     rdd.persist(StorageLevel.MEMORY_AND_DISK)
     try:
@@ -123,7 +122,7 @@ def kept(rdd: "RDD[Any]") -> Iterator[None]:
 
 
 @contextmanager
-def shared(context: SparkContext, value: _Value) -> Iterator["Broadcast[_Value]"]:
+def shared[Value](context: SparkContext, value: Value) -> Iterator[Broadcast[Value]]:
     """Send a value once to each executor, not with each task."""
     sent = context.broadcast(value)
     try:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import polars as pl
 import pyarrow as pa
@@ -22,7 +22,7 @@ from evenhand.io.readers.tables import find_column
 from evenhand.io.sources import File, as_file
 from evenhand.io.table import Choice, Table
 
-SparkSource: TypeAlias = DataFrame | str | os.PathLike[str] | File
+type SparkSource = DataFrame | str | os.PathLike[str] | File
 """A DataFrame, or the path of Parquet that Spark can read."""
 
 

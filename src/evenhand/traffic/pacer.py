@@ -56,7 +56,7 @@ class Pacer:
         name: Keeps several pacers apart in one `state`, such as an experiment's arms.
 
     Example:
-        >>> pacer = eh.Pacer(items=market.items, item_group="category", floors={"Toys": 0.3})
+        >>> pacer = eh.Pacer(items=market.items, item_group="category", floors={"Garden": 0.3})
         >>> pacer.rerank([4, 7, 9], [0.2, 0.9, 0.5], k=2).items
         [7, 9]
     """

@@ -3,11 +3,11 @@
 import os
 import sqlite3
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from evenhand.errors import InputError
 
-Change: TypeAlias = Callable[[bytes | None], bytes]
+type Change = Callable[[bytes | None], bytes]
 _TIMEOUT_SECONDS = 1.0
 _APPLICATION_ID = int.from_bytes(b"evhd")
 
@@ -35,7 +35,9 @@ class SQLiteStore:
     def __init__(self, path: str | os.PathLike[str], name: str) -> None:
         self._name = name
         try:
-            self._database = sqlite3.connect(path, 10 * _TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False)
+            self._database = sqlite3.connect(
+                path, timeout=10 * _TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+            )
             owner, n_tables = self._database.execute(
                 "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
             ).fetchone()

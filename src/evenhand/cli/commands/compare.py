@@ -92,7 +92,7 @@ def _numbers(text: str) -> list[float]:
         raise InputError(f"--strengths takes numbers with commas, such as 0.25,0.5,1, not {text!r}.") from None
 
 
-def _figure(found: "Estimate | None", form: str) -> str:
+def _figure(found: Estimate | None, form: str) -> str:
     if found is None or found.value is None:
         return "n/a"
     if found.low is None or found.high is None:
@@ -100,7 +100,7 @@ def _figure(found: "Estimate | None", form: str) -> str:
     return f"{found.value:{form}} ±{max(found.high - found.value, found.value - found.low):{form}}"
 
 
-def _show(result: "Comparison") -> None:
+def _show(result: Comparison) -> None:
     forms = {"ndcg": ".4f", "loss": ".1%", **dict.fromkeys(result.headline_metrics[:3], ".3f")}
     forms |= {name: ".4f" for name in forms if name.startswith("mdg")}
     rows = (

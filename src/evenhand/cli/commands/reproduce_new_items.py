@@ -45,7 +45,7 @@ def reproduce_new_items(
     print(f"Wrote {out / 'report.html'} and {out / 'results.json'}.")
 
 
-def _cells(row: "Row", compared: bool) -> list[str]:
+def _cells(row: Row, compared: bool) -> list[str]:
     figures = (
         number(value) + (f" ({number(row.published[name])})" if row.published else " (   -  )" * compared)
         for name, value in row.metrics.items()

@@ -28,7 +28,7 @@ def exposure(
     html: options.Html = None,
     require: options.Require = None,
 ) -> None:
-    """Measure who got the exposure and the clicks in an impression log."""
+    """Audit an impression log: who was shown, and who was clicked."""
     with writing(json, html):
         result = eh.exposure(files(impressions), per=per, require=require or [], **tables)
         if html is not None:
@@ -66,7 +66,7 @@ def serve(
         Option(envvar="EVENHAND_TOKEN", help="What requests must send. Others can see it in a command line."),
     ] = None,
 ) -> None:
-    """Re-rank and recommend over HTTP, holding floors and caps live."""
+    """Serve lists over HTTP, holding floors and caps live."""
     eh.serve(
         model,
         items=files(items),

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Self
 
 import numpy as np
 import polars as pl
@@ -142,7 +142,7 @@ class Spread:
         return csr_array(np.nan_to_num(np.clip((values - self.centre) / self.scale, -_CLIP, _CLIP)))
 
 
-Part: TypeAlias = Terms | Number | Vector | Spread | Sentences
+type Part = Terms | Number | Vector | Spread | Sentences
 
 
 @stored("content")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from evenhand.arrays import Doubles
 from evenhand.errors import InputError
 
-Kind: TypeAlias = Literal["category", "tags", "text", "number", "vector"]
+type Kind = Literal["category", "tags", "text", "number", "vector"]
 
 _NAMES_A_CODE = re.compile(
     r"\b(id|code|sku|ean|upc|isbn)s?$"

@@ -56,7 +56,7 @@ class Split:
         return f"{len(self.train):,} training, {len(self.valid):,} validation and {len(self.test):,} test rows"
 
     @classmethod
-    def read(cls, folder: str | os.PathLike[str]) -> "Split":
+    def read(cls, folder: str | os.PathLike[str]) -> Split:
         """Open a stored split. Its validation and test parts may have no rows.
 
         Args:
@@ -73,7 +73,7 @@ class Split:
         return cls.of(folder)
 
     @classmethod
-    def of(cls, given: object, **options: Unpack[RuleOptions]) -> "Split":
+    def of(cls, given: object, **options: Unpack[RuleOptions]) -> Split:
         """From a folder, or from a `Split` of tables that may not have been read by a rule yet."""
         if isinstance(given, Split):
             sources: dict[str, Any] = {name: getattr(given, name) for name in (*PARTS, *EXTRAS)}

@@ -76,14 +76,14 @@ class Measured:
         return np.asarray(self.sums.impressions.any(axis=1))
 
     def estimates(
-        self, groups: Sequence[int], before: "Measured | None" = None
+        self, groups: Sequence[int], before: Measured | None = None
     ) -> tuple[dict[str, Estimate], list[dict[str, Estimate]]]:
         """Of the whole and of these item groups; or their differences from another part's."""
         whole, by_metric = self._estimates(0, [0], before), self._estimates(1, list(groups), before)
         of_groups = [{name: found[n] for name, found in by_metric.items()} for n in range(len(groups))]
         return {name: found[0] for name, found in whole.items()}, of_groups
 
-    def _estimates(self, level: int, columns: list[int], before: "Measured | None") -> dict[str, list[Estimate]]:
+    def _estimates(self, level: int, columns: list[int], before: Measured | None) -> dict[str, list[Estimate]]:
         occupied, found = self.occupied if before is None else self.occupied | before.occupied, {}
         for name, rows in self._values(level).items():
             allowance = self.allowances[level].get(name, 0.0)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, Unpack
+from typing import Any, Unpack
 
 from evenhand import registry
 from evenhand.data.dataset import DataOptions, separated
@@ -38,8 +38,7 @@ METRICS = (
     *("ugf_precision", "ugf_recall", "ugf_ndcg", "precision", "recall", "hit_rate", "ndcg"),
 )
 
-_Model: TypeAlias = str | os.PathLike[str] | Trainer | Model
-_Contender = TypeVar("_Contender", bound=Method | Model)
+type _Model = str | os.PathLike[str] | Trainer | Model
 
 
 def compare(
@@ -186,10 +185,10 @@ def _budgeted(repair: str | Repair, max_loss: float) -> Repair:
     return method.with_settings(max_loss=max_loss) if method.strength is method.max_loss is None else method
 
 
-def _labelled(contenders: Sequence[_Contender]) -> dict[str, _Contender]:
+def _labelled[Contender: Method | Model](contenders: Sequence[Contender]) -> dict[str, Contender]:
     """Each by its name, and where several share one, by the settings that tell them apart."""
     names = [" + ".join(one.methods) if isinstance(one, Model) else one.name for one in contenders]
-    labelled: dict[str, _Contender] = {}
+    labelled: dict[str, Contender] = {}
     repeats = Counter[str]()
     for name, one in zip(names, contenders, strict=True):
         peers = [other.recipe.settings for same, other in zip(names, contenders, strict=True) if same == name]

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -25,7 +25,7 @@ from evenhand.progress import track
 from evenhand.repairs.repair import Repair
 
 DEFAULT_POLICIES = ("als", "als+balance")
-Policy: TypeAlias = str | Trainer | tuple[str | Trainer, str | Repair | None]
+type Policy = str | Trainer | tuple[str | Trainer, str | Repair | None]
 """`"als"`, `"als+balance"`, or a model's method and a repair's with their settings."""
 
 

@@ -135,7 +135,7 @@ def _adjacency(text: Text, lines: list[str], wanted: Wanted) -> Table | None:
 
 def _records(
     lines: Iterator[str], separator: str, *, quoted: bool = True, strict: bool = False, escape: str | None = None
-) -> "Reader":
+) -> Reader:
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
     delimiter = separator if len(separator) == 1 else _UNIT
     lines = (line.replace(separator, delimiter) for line in lines)

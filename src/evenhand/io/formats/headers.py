@@ -4,12 +4,11 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from evenhand.errors import InputError
 from evenhand.io.columns import Wanted, listed
 
-Rows: TypeAlias = Sequence[Sequence[str]]
+type Rows = Sequence[Sequence[str]]
 
 SAMPLE_ROWS = 100
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")

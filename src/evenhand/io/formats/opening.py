@@ -251,7 +251,7 @@ def _open_pandas(frame: Any, name: str, wanted: Wanted) -> Table:
     def converted(column: Any) -> pl.Series:
         try:
             return pl.Series(pl.from_pandas(column))
-        except (TypeError, ValueError, OverflowError):  # Objects of several types, such as 7 and "a7".
+        except TypeError, ValueError, OverflowError:  # Objects of several types, such as 7 and "a7".
             return pl.Series(pl.from_pandas(column.astype("string")))
 
     def fetch(chosen: Choice) -> Loaded:

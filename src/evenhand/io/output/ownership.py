@@ -38,7 +38,7 @@ def claim(path: Path) -> None:
         checksum = _checksum(path)
         try:
             os.setxattr(path, _ATTRIBUTE, checksum)
-        except (OSError, AttributeError):  # Not Linux, or a file system without extended attributes.
+        except OSError, AttributeError:  # Not Linux, or a file system without extended attributes.
             note_of(path).write_bytes(checksum)
 
 

@@ -111,7 +111,7 @@ class EventRule:
         """For `write_table`, so that `of` finds the rule again."""
         return {_NOTE: json.dumps(vars(self))}
 
-    def verdicts(self, frame: pl.DataFrame, table: Table) -> "Verdicts":
+    def verdicts(self, frame: pl.DataFrame, table: Table) -> Verdicts:
         """Judge each row by whichever of `label, event, rating, quantity, weight` the frame has."""
         found = Verdicts(np.ones(len(frame), np.bool_), np.zeros(len(frame), np.bool_), {}, {})
         if "event" in frame.columns and (kinds := self._kinds(frame["event"], table)) is not None:
@@ -138,7 +138,7 @@ class EventRule:
                 found.columns["value"] = pl.Series(values)
         return found
 
-    def _judge_ratings(self, given: pl.Series, table: Table, found: "Verdicts") -> None:
+    def _judge_ratings(self, given: pl.Series, table: Table, found: Verdicts) -> None:
         column = cells.numbers(given, table, "To do without ratings, give `rating_column='none'`.").cast(pl.Float32)
         table.refuse(given, column.is_infinite(), "is not a finite number")
         found.columns["rating"], ratings = column.fill_nan(None), column.to_numpy()
@@ -222,7 +222,7 @@ def _kind_weights(given: str | Mapping[str, float]) -> dict[str, float]:
     parts = (part.partition("=")[::2] for part in given.split(",")) if isinstance(given, str) else given.items()
     try:
         pairs = [(_kind(str(kind)), 1.0 if weight == "" else float(weight)) for kind, weight in parts]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pairs = []
     weights = dict(pairs)
     if not pairs or "" in weights or len(weights) < len(pairs) or not all(map(math.isfinite, weights.values())):

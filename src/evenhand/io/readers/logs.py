@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -35,7 +35,7 @@ class Log:
     """`user, item` of the rows whose label or kind is neither."""
 
     @classmethod
-    def joined(cls, logs: Sequence["Log"]) -> Self:
+    def joined(cls, logs: Sequence[Log]) -> Self:
         """With the first one's rule, and the columns that all have."""
         rejected = [log.rejected for log in logs if log.rejected is not None]
         return cls(stacked([log.positives for log in logs]), stacked(rejected) if rejected else None, logs[0].rule)
@@ -51,7 +51,7 @@ class Log:
         return replace(self, positives=self.positives.filter(earlier), rejected=rejected, non_clicks=None)
 
 
-LogSource: TypeAlias = Source | Log
+type LogSource = Source | Log
 
 
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -1,9 +1,9 @@
 """The settings of `blend`, and how it is trained on labels that it sets aside."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self, cast
+from typing import Literal, NamedTuple, Self, cast
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -25,7 +25,7 @@ from evenhand.models.blend.other_model import OtherModel
 from evenhand.models.blend.scorer import BlendScorer
 from evenhand.models.blend.signals import Signals
 from evenhand.models.factorization.als import ALS
-from evenhand.models.trainer import Trainer
+from evenhand.models.trainer import OpenFold, Trainer
 from evenhand.ranking.scorers import Scorer, dot_product
 from evenhand.serving.model import Model, load
 
@@ -48,6 +48,11 @@ class BlendState:
     content: Content | None
     odds: Odds | None = None
     """Fitted when there is first a new item."""
+
+
+class _Learned(NamedTuple):
+    network: Network | None = None
+    odds: Odds | None = None
 
 
 class Blend(Trainer):
@@ -87,6 +92,24 @@ class Blend(Trainer):
         return self if self.labels else self.with_settings(labels="latest" if later else "random")
 
     def learn(self, data: Dataset, valid: csr_array | None) -> Model:
+        return self._learned(data, valid, _Learned())
+
+    def learn_in_turn(self, folds: Iterable[OpenFold]) -> Iterator[Model]:
+        """The earliest window chooses the settings and trains the networks, which the later ones keep."""
+        if self.base is not None:  # Only the last window holds pairs that the base model has not seen.
+            return super().learn_in_turn(folds)
+        method, learned = self, _Learned()
+
+        def next_model(fold: OpenFold) -> Model:
+            nonlocal method, learned
+            model = method._learned(*fold, learned)
+            method = model.recipe.build()
+            learned = _Learned(cast(BlendScorer, model.scorer).network, model.state(BlendState).odds)
+            return model
+
+        return map(next_model, folds)
+
+    def _learned(self, data: Dataset, valid: csr_array | None, earlier: _Learned) -> Model:
         method = self.with_settings(labels=(self.labels or "latest") if data.events.days else "random")
         days = data.events.days if method.labels == "latest" else 0
         half_lives = (None, *(float(f"{share * days:.3g}") for share in _HALF_LIVES if days))
@@ -99,8 +122,8 @@ class Blend(Trainer):
         def features_of(some: Dataset) -> Features:
             return _features(some, Signals.fit(some, half_lives, encoded), als.learn(some, None))
 
-        network = method._network(data, features_of)
-        state, new = self._with_new_items(BlendState(als.learn(data, None), content), encoded)
+        network = earlier.network or method._network(data, features_of)
+        state, new = self._with_new_items(BlendState(als.learn(data, None), content, earlier.odds), encoded)
         scorer = BlendScorer(_features(data, Signals.fit(data, half_lives, encoded), state.als), network, base, new=new)
         if base is not None:
             weight = self.base_weight
@@ -183,7 +206,7 @@ class Blend(Trainer):
             usable = earlier.user_counts > 0
             if self.labels == "latest":  # Users come and go, and only those who come back are shown a list.
                 usable &= np.diff(labels.indptr) > 0
-            users = np.flatnonzero(usable)[evenly_spaced(usable.sum(), _LABELLED_USERS)].astype(np.int32)
+            users = np.flatnonzero(usable)[evenly_spaced(int(usable.sum()), _LABELLED_USERS)].astype(np.int32)
             share = share or min(1, _MISSES / max(_USUAL_CANDIDATES * folds * len(users), 1))
             examples += self._examples(features := features_of(earlier), users, labels, share)
         if sum(hits.sum() for _, hits in examples) < FEWEST_HITS:

@@ -58,6 +58,8 @@ class BlendScorer(Scorer):
         return lru_cache(64)(lambda user: self._of_batch(np.array([user], np.int32)))
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
+        if "_table" in vars(self) and (places := positions(self._table, users, items)).min(initial=0) >= 0:
+            return np.asarray(self._table.data[places])
         distinct, inverse = np.unique(users, return_inverse=True)
         table, rows = self.candidates(distinct), inverse.astype(np.int32)
         places = positions(table, rows, items)

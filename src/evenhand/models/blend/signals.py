@@ -24,7 +24,7 @@ TOP = 10
 """A user's values are compared with the mean of their best so many."""
 _NEIGHBOUR_MODELS = (
     RP3beta(alpha=0.8, beta=0.45),
-    SLIM(l2=60, user_power=0.5, neighbours=120, iterations=8),
+    SLIM(l2=60, user_power=0.5, neighbours=120, iterations=8, exact=False),
     TurboCF(alpha=0.6, power=0.7, neighbours=100),
 )
 _LEAST_KEPT = 0.02

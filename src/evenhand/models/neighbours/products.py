@@ -1,7 +1,5 @@
 """The largest entries in each row of a product of sparse matrices, which is never held whole."""
 
-from typing import TypeAlias
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -12,7 +10,7 @@ from evenhand.kernels.heap import EMPTY, drain, key_of, replace_worst, score_of
 from evenhand.kernels.threads import in_parallel, spans
 from evenhand.limits import check_memory
 
-Rows: TypeAlias = tuple[Array, Array, Floats]
+type Rows = tuple[Array, Array, Floats]
 """A CSR matrix as a kernel takes it."""
 _ROWS_IN_A_TASK = 512
 

@@ -154,7 +154,8 @@ class CatalogueSolver:
         # The chance of a hit grows with the base score, and with how much the user does.
         unscaled = levels.relative_height(levels.typical_height) ** values.rule.user_power
         scorer, k = self.sample.scorer(*values), min(self._context.k, len(objective.pool))
-        scores = pair_scores(scorer, pairs) if scorer.table is None else scorer.table.data[self._allowed]
+        scores = pair_scores(scorer, pairs) if scorer.table is None else scorer.table.data
+        scores = scores if len(scores) == pairs.nnz else scores[self._allowed]
         shortlists = Shortlists(pairs, scores, unscaled * np.sqrt(1 + levels.activity), k)
 
         def swept(prices: Prices) -> Exposure:
@@ -186,14 +187,16 @@ class CatalogueSolver:
         """Which of the base's candidates may be listed."""
         table, request = self.sample.base.table, self.sample.request
         assert table is not None
-        return (positions(request.seen, row_codes(table), table.indices) < 0) & np.isin(table.indices, request.items)
+        in_pool = np.isin(np.arange(table.shape[1]), request.items)
+        return np.asarray((positions(request.seen, row_codes(table), table.indices) < 0) & in_pool[table.indices])
 
     @cached_property
     def _start(self) -> _Solution:
         """A rough solution for the default shape at a usual strength."""
         shape, request = RECENT_SHAPE if self._half_life else ScoreShape(), self.sample.request
         if (table := self.sample.base.table) is not None:  # Its candidates are all the pairs that there are.
-            return _Solution(keep_pairs(table, self._allowed), self._objective(shape, 1).start(), self.sample.lists)
+            pairs = table if self._allowed.all() else keep_pairs(table, self._allowed)
+            return _Solution(pairs, self._objective(shape, 1).start(), self.sample.lists)
         values, objective = self._values(shape, _USUAL_STRENGTH), self._objective(shape, _USUAL_STRENGTH)
         lists = top_k(self.sample.scorer(*values), replace(request, k=2 * request.k))
         pairs = union(*(listed_pairs(each, request.seen.shape) for each in (lists, self.sample.lists)))
@@ -230,7 +233,8 @@ class CatalogueSolver:
         return np.append(of_targets, self._spread(strength) * self._trial.slots)
 
     def _values(self, shape: ScoreShape, strength: float) -> _Values:
-        share, (log_deviation, to_proportion) = min(1, strength / _FULL_SHAPE_STRENGTH), self._item_terms
+        share, nothing = min(1, strength / _FULL_SHAPE_STRENGTH), np.zeros(len(self._counts))
+        log_deviation, to_proportion = self._item_terms if shape.item_power or shape.popularity else (nothing, nothing)
         # Where the past fades, low scores mean an old history and not an unsure model.
         of_power = 1 if self._half_life else float(np.interp(strength, (_WEAK, _STRONG), _SHARES_OF_USER_POWER))
         rule = replace(

@@ -78,6 +78,10 @@ class Balance(Repair):
     def needs_every_score(self) -> bool:
         return any((self.min_new_share, self.min_group_share, self.min_group_slots, EVERY_GROUP in (self.floors or {})))
 
+    @property
+    def can_sample_users(self) -> bool:
+        return not self._targets
+
     def has_enough_candidates(self, context: RepairContext) -> bool:
         return has_candidates_to_spare(self._targets, context)
 

@@ -48,7 +48,7 @@ class FloorSets(NamedTuple):
     def item_prices(self, duals: Doubles) -> Doubles:
         return np.asarray(self.members @ (self.signs * duals))
 
-    def followed_by(self, members: csc_array) -> "FloorSets":
+    def followed_by(self, members: csc_array) -> FloorSets:
         """With more floors under plain slots."""
         more = 0, members.shape[1]
         signs = np.pad(self.signs, more, constant_values=1)

@@ -21,7 +21,7 @@ class ByChance(Policy):
 
     def rank(self, scorer: Scorer, data: Dataset, request: Request) -> Ranked:
         if 2 * len(request.users) > scorer.shape[0] > 1:
-            _ = scorer.unchanged.table  # Both steps need the candidates, which this works out once.
+            scorer.unchanged.keep_candidates()  # Both steps need them.
         return self.reordered(top_k(scorer, replace(request, k=max(request.k, self.k))), scorer).cut(request.k)
 
     def reordered(self, lists: Ranked, scorer: Scorer) -> Ranked:

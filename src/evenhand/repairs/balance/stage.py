@@ -27,8 +27,8 @@ _JITTER_WIDTH = 8
 
 
 def sample_size(n_items: int, k: int = 10) -> int:
-    """How many users the prices are fitted on: enough for twenty slots an item."""
-    return max(1_000_000, 20 * n_items) // k
+    """How many users the prices are fitted on: enough for ten slots an item."""
+    return max(1_000_000, 10 * n_items) // k
 
 
 @stored("balance-users")
@@ -109,6 +109,7 @@ class UserSample:
         self.base = base if everyone else base.of_users(self.users)
         seen = context.request.seen
         self.request = Request.everyone(seen if everyone else seen[self.users], context.k, context.pool)
+        self.base.keep_candidates()
         lists = top_k(base, context.request)
         self.lists = Ranked(self.request.users, lists.items[self.users], lists.scores[self.users])
         self._all_levels = UserLevels.of(base, data.blocked, data.user_counts, context.k, context.pool, lists)

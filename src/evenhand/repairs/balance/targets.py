@@ -231,7 +231,7 @@ def _shares(targets: Targets, context: RepairContext, total: float) -> list[Floo
 def _visits(context: RepairContext) -> Doubles:
     """Each user's activity, in a unit that gives a sum over users about the variance of a count."""
     activity = context.data.user_counts.astype(np.float64)
-    return np.asarray(activity * activity.sum() / max(activity @ activity, 1))
+    return np.asarray(activity * activity.sum() / max(float(activity @ activity), 1))
 
 
 def _one_set(members: Mask) -> csc_array:

@@ -97,6 +97,7 @@ class BudgetEvaluator:
     @cached_property
     def base_lists(self) -> Ranked:
         """Before any repair, so that repairs of repairs share one budget."""
+        self._unrepaired.scorer.among(self.request.items).keep_candidates()
         return self.lists(self._unrepaired)
 
     @cached_property

@@ -68,8 +68,8 @@ class Validation:
         leave out what could only raise it.
         """
         results = results or [RepairResult(evaluator.context.model.scorer) for evaluator in self.evaluators]
-        lists = list(map(BudgetEvaluator.lists, self.evaluators, results))
-        after = list(map(BudgetEvaluator.accuracy, self.evaluators, lists, results))
+        lists = list(map(BudgetEvaluator.lists, self.evaluators, results, strict=True))
+        after = list(map(BudgetEvaluator.accuracy, self.evaluators, lists, results, strict=True))
         paired, result = self.paired(after), results[-1]
         loss, losses = paired.loss, paired.by_window
         if result.least_loss is not None:
@@ -160,7 +160,7 @@ def surveyed(curve: Sequence[Trial], trial: Callable[[float], Trial]) -> list[Tr
     """The curve with more strengths, so that it spans `SURVEYED_BUDGETS`. They have no say in the one chosen."""
     base, *tried = curve
     while tried[-1].strength < 1 and max(point.bound for point in tried) <= SURVEYED_BUDGETS[-1]:
-        tried.append(trial(min(2 * tried[-1].strength, np.floor(tried[-1].strength * _GRID + 1) / _GRID)))
+        tried.append(trial(min(2 * tried[-1].strength, int(tried[-1].strength * _GRID + 1) / _GRID)))
     while tried[0].bound > SURVEYED_BUDGETS[0] and tried[0].strength > 4 * _WEAKEST:
         tried.insert(0, trial(tried[0].strength / 4))
     return [base, *tried]

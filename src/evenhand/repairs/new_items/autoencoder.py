@@ -72,13 +72,15 @@ class Autoencoder:
         """
         space, scale = self._space, self._space.user_scale[:, None]
         base, reading = space.scores.scorer, space.basis * scale
-        writing = change[:, :-1] * self._whitening * np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+        writing: Array = (
+            change[:, :-1] * self._whitening * np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+        )
         if base.factors is not None:
             users, items = base.factors.vectors
-            moved = writing @ (reading.T @ users)
-            return lambda amount: FactorScorer(users + amount * moved, items)
+            moved: Array = writing @ (reading.T @ users)
+            return lambda amount: FactorScorer(np.asarray(users + amount * moved, np.float32), items)
         codes = space.scores.transposed_times(reading, np.arange(base.shape[1], dtype=np.int32))
-        return lambda amount: base.adjusted(offset=FactorScorer(amount * writing, codes))
+        return lambda amount: base.adjusted(offset=FactorScorer(np.asarray(amount * writing, np.float32), codes))
 
     def _weights(self, change: Floats, more_squares: Doubles | float = 0.0) -> Doubles:
         """For each item, 1 / (its distance × the number of items)."""

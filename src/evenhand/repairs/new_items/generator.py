@@ -6,7 +6,7 @@ It is so small that a tensor library's overhead would be most of its cost, so it
 import numpy as np
 from scipy.special import ndtri
 
-from evenhand.arrays import Floats
+from evenhand.arrays import Array, Floats
 from evenhand.repairs.new_items.descent import Parameter
 
 _WIDTH, _SAMPLES = 50, 256
@@ -34,11 +34,11 @@ class _Layer:
 
     def learn(self, gradient: Floats, rate: float) -> Floats:
         """Take one step, given the gradient at the last output; return the gradient at its input."""
-        gradient = gradient * (self.output > 0)
+        gradient = np.where(self.output > 0, gradient, np.float32(0))
         at_shift, at_gain = gradient.sum(axis=0), (gradient * self._standard).sum(axis=0)
-        inner = (gradient - (at_shift + self._standard * at_gain) / len(gradient)) * (self.gain.value / self._sd)
+        inner: Array = (gradient - (at_shift + self._standard * at_gain) / len(gradient)) * (self.gain.value / self._sd)
         at_input: Floats = inner @ self.weights.value.T
-        self.weights.step(self._centred.T @ inner, rate)
+        self.weights.step(np.asarray(self._centred.T @ inner, np.float32), rate)
         self.gain.step(at_gain, rate)
         self.shift.step(at_shift, rate)
         return at_input

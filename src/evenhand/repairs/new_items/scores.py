@@ -16,7 +16,7 @@ from evenhand.ranking.scorers import FactorScorer, Scorer
 _BLOCK_SCORES = 1 << 22
 
 
-def score_matrix(scorer: Scorer, items: Codes) -> "ScoreMatrix":
+def score_matrix(scorer: Scorer, items: Codes) -> ScoreMatrix:
     kind = _FactorMatrix if scorer.factors else ScoreMatrix if scorer.table is None else _TableMatrix
     return kind(scorer, items)
 

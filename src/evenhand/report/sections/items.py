@@ -60,7 +60,7 @@ def _long_tail(subject: ReportSubject, demand: str) -> Markup | None:
 
     def relative(column: str) -> Doubles:
         amounts: Array = items[column].to_numpy().astype(np.float64)
-        return ratio(np.add.reduceat(amounts, edges[:-1]) / np.diff(edges), amounts.mean())
+        return ratio(np.add.reduceat(amounts, edges[:-1]) / np.diff(edges), amounts.mean(keepdims=True))
 
     slots = [_line(name, middles, relative(f"slots{n}"), colour) for n, (name, _, colour) in enumerate(subject.stages)]
     return plot(

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
@@ -24,7 +24,6 @@ from evenhand.traffic.http.service import Service
 from evenhand.traffic.http.settings import VARIABLE, Settings
 from evenhand.traffic.pacer import Listed
 
-_Message = TypeVar("_Message")
 _RERANK, _RECOMMEND, _FEEDBACK = TypeAdapter(Rerank), TypeAdapter(Recommend), TypeAdapter(Feedback)
 _ANONYMOUS = "\0"
 
@@ -44,7 +43,7 @@ def create_app(settings: Settings) -> FastAPI:
     app = FastAPI(title="evenhand", version=version("evenhand"), lifespan=service.running, redoc_url=None)
     app.state.service = service
 
-    async def read(request: Request, adapter: TypeAdapter[_Message]) -> _Message:
+    async def read[Message](request: Request, adapter: TypeAdapter[Message]) -> Message:
         require_access(request, settings.token)
         try:
             return adapter.validate_json(await body_of(request))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Floats, Mask
 from evenhand.io.storage import stored
 
-Activation: TypeAlias = Literal["none", "relu", "tanh"]
+type Activation = Literal["none", "relu", "tanh"]
 
 
 @stored("cold-layer")

@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
     """[knot, group]: the part of that weight that is in the group."""
 
     @classmethod
-    def of(cls, scores: Tensor, groups: csr_array, weights: Tensor) -> "Evidence":
+    def of(cls, scores: Tensor, groups: csr_array, weights: Tensor) -> Evidence:
         """`groups` and `weights` have a row for each score."""
         low, high = (end.detach() for end in scores.aminmax())
         spacing = (high - low + 1e-3) / (_KNOTS - 1)

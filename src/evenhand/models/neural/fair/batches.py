@@ -42,7 +42,7 @@ def unit_ratings(data: Dataset) -> Floats:
     """The ratings over the highest one (counted from the lowest, if that is negative); ones for implicit data."""
     if data.ratings is None or not has_ratings(data):
         return np.ones(data.train.nnz, np.float32)
-    ratings = data.ratings.astype(np.float64) - min(data.ratings.min(), 0)
+    ratings = data.ratings.astype(np.float64) - min(float(data.ratings.min()), 0)
     return np.asarray(ratings / ratings.max(), np.float32)
 
 
@@ -62,9 +62,10 @@ class Batches:
         pairs = self._draw_pairs()
         grid = rng.choice(self._known[0], settings.scale_users), rng.choice(self._known[1], settings.scale_items)
         shown, labels = zip(*(self._members(population.members) for population in inputs.populations), strict=True)
+        sides: list[tuple[Array, Array]] = [(self._pairs[0][pairs], self._pairs[1][pairs]), grid]
         wanted = [
             (role.population, role.rows[codes])
-            for ends in ((self._pairs[0][pairs], self._pairs[1][pairs]), grid)
+            for ends in sides
             for role, codes in zip((inputs.users, inputs.items), ends, strict=True)
         ] + list(enumerate(shown))
         rows = [np.unique(np.concatenate([part for of, part in wanted if of == n])) for n in range(len(shown))]

@@ -65,7 +65,7 @@ class LightGcnNetwork:
     def epoch(self) -> Iterator[Losses]:
         for users, items in self.examples.by_user(self.settings.negatives):
             nodes = np.hstack([users, items + self.n_users])
-            final = Smoothing.apply(self.vectors, self.graph)  # type: ignore[no-untyped-call]
+            final = Smoothing.apply(self.vectors, self.graph)
             loss = ranking_loss(dots(final, final, users, nodes[:, 1:]))
             penalty = Rows(self.vectors, nodes[:, :3]).penalty()
             yield {"loss": self.optimiser.descend(loss + self.settings.regularization * penalty)}

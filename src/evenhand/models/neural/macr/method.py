@@ -25,7 +25,7 @@ class MACR(MACRSettings):
     purpose = "Counterfactual matrix factorisation that takes off the direct effect of popularity."
     source = "Wei, Feng, Chen, Wu, Yi and He, KDD 2021"
 
-    def network(self, data: Dataset, device: Device) -> "MacrNetwork":
+    def network(self, data: Dataset, device: Device) -> MacrNetwork:
         from evenhand.models.neural.macr.network import MacrNetwork
 
         return MacrNetwork(self, data, device)

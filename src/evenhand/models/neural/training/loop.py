@@ -6,34 +6,33 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Generic, SupportsFloat, TypeVar
+from typing import Any, SupportsFloat
 
 from evenhand.errors import InputError
 from evenhand.models.neural.training.settings import NeuralSettings
 from evenhand.progress import track
 
-_Snapshot = TypeVar("_Snapshot")
 Losses = Mapping[str, SupportsFloat]
 
 
 @dataclass(frozen=True)
-class Trained(Generic[_Snapshot]):
-    best: _Snapshot
+class Trained[Snapshot]:
+    best: Snapshot
     epoch: int
     """The epoch that `best` is from, counted from 1. Training for that many without validation data gives it again."""
     history: list[dict[str, Any]]
     """For each epoch: its number, its mean losses, and its validation metrics where it was validated."""
 
 
-def train_epochs(
+def train_epochs[Snapshot](
     settings: NeuralSettings,
     run_epoch: Callable[[], Iterable[Losses]],
-    snapshot: Callable[[], _Snapshot],
-    validate: Callable[[_Snapshot], Mapping[str, float | None]] | None = None,
+    snapshot: Callable[[], Snapshot],
+    validate: Callable[[Snapshot], Mapping[str, float | None]] | None = None,
     *,
     maximise: str = "ndcg",
     warm_up: int = 0,
-) -> Trained[_Snapshot]:
+) -> Trained[Snapshot]:
     """Train for `settings.most_epochs`, or until the validation metric `maximise` has stopped rising.
 
     `run_epoch` takes the steps of one epoch and yields the detached losses of each, by name. `snapshot` copies what is
@@ -41,7 +40,7 @@ def train_epochs(
     last epoch is kept. The first `warm_up` epochs are measured, but kept only if there are no others.
     """
     history: list[dict[str, Any]] = []
-    kept: tuple[_Snapshot, int] | None = None
+    kept: tuple[Snapshot, int] | None = None
     best_value, since_best = -math.inf, 0
     most = settings.most_epochs(validated=validate is not None)
     for epoch in track(range(1, most + 1), f"Training {settings.name}"):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def torch_session(settings: NeuralSettings) -> Iterator["torch.device"]:
+def torch_session(settings: NeuralSettings) -> Iterator[torch.device]:
     """Seed PyTorch and yield the device. The caller's random state, default type and gradient mode come back after.
 
     Import modules that need PyTorch inside the block, so that its absence is reported here. The number of threads
@@ -41,7 +41,7 @@ def torch_session(settings: NeuralSettings) -> Iterator["torch.device"]:
             torch.set_default_dtype(callers_type)
 
 
-def _device(name: str) -> "torch.device":
+def _device(name: str) -> torch.device:
     import torch
 
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
@@ -52,6 +52,6 @@ def _device(name: str) -> "torch.device":
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
 
 
-def as_array(tensor: "torch.Tensor") -> Floats:
+def as_array(tensor: torch.Tensor) -> Floats:
     """A float32 copy that later training steps do not change."""
     return np.array(tensor.detach().cpu().numpy(), np.float32, order="C")

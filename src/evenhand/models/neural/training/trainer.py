@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     import torch
 
 
-Device: TypeAlias = "torch.device"
-Validator: TypeAlias = Callable[[Scorer], Mapping[str, float | None]]
+type Device = torch.device
+type Validator = Callable[[Scorer], Mapping[str, float | None]]
 
 
 class Network(Protocol):
