@@ -24,9 +24,8 @@ import json, sys, time
 import numpy as np, polars as pl
 from evenhand import audit
 lists, train, test = (pl.DataFrame(dict(np.load(f"{sys.argv[1]}/{name}.npz"))) for name in ("lists", "train", "test"))
-whole = sys.argv[2] == "whole"
 wall, cpu = time.perf_counter(), time.process_time()
-found = audit(lists, train=train, test=test, k=10, intervals=whole, references=whole)
+found = audit(lists, train=train, test=test, k=10, intervals=sys.argv[2] != "values", references=sys.argv[2] == "whole")
 wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
 values = [found[name] for name in ("precision", "recall", "ndcg", "hit_rate", "avg_popularity", "coverage")]
 print(json.dumps([wall, cpu, time.process_time(), values]))
@@ -72,6 +71,7 @@ def compare(rectools: str, n_users: int, n_items: int, rounds: int) -> None:
         contenders = {
             "RecTools, six metrics": lambda: in_new_process("-c", _THEIRS, folder, n_items, python=rectools),
             "evenhand, every value": lambda: in_new_process("-c", _OURS, folder, "values"),
+            "evenhand, with intervals": lambda: in_new_process("-c", _OURS, folder, "intervals"),
             "evenhand, the whole audit": lambda: in_new_process("-c", _OURS, folder, "whole"),
         }
         taken = [{name: work() for name, work in contenders.items()} for _ in range(rounds)]
@@ -94,5 +94,5 @@ if __name__ == "__main__":
     parser.add_argument("--users", type=int, default=1_000_000)
     asked = parser.parse_args()
     compileall.compile_dir(Path(eh.__file__).parent, quiet=1)  # As pip does, unless the install is editable.
-    compare(asked.rectools, 1_000, 2_000, rounds=5)
+    compare(asked.rectools, 20_000, 10_000, rounds=3)
     compare(asked.rectools, asked.users, 100_000, rounds=1)

@@ -162,12 +162,14 @@ def new_item_budget(splits="20", *names):
             fair = eh.Balance(max_loss=BUDGET).learn(*setup.validations([base])[0])
             before, after = (setup.audit(setup.lists(model), references=False) for model in (base, fair))
             runs.append([1 - after["ndcg"] / before["ndcg"], before["mdg_min20"], after["mdg_min20"]])
+            runs[-1] += [(audit.items["mdg"].drop_nulls() == 0).mean() for audit in (before, after)]
             print(name, seed, content, f"{fair.repair.strength:.3f}", *np.round(runs[-1], 4), file=sys.stderr)
         if runs:
-            loss, mdg_before, mdg_after = np.array(runs).T
+            loss, mdg_before, mdg_after, *unserved = np.array(runs).T
             held, mdg = f"{(loss <= BUDGET).sum()} of {splits}", f"{mdg_before.mean():.4f} to {mdg_after.mean():.4f}"
             rows.append([name, held, f"{np.median(loss):.1%}", f"{loss.max():.1%}", mdg])
-    print_table(["Set", "Within 3%", "Median loss", "Largest", "MDG-min20% at depth 30"], rows)
+            rows[-1].append(" to ".join(f"{shares.mean():.1%}" for shares in unserved))
+    print_table(["Set", "Within 3%", "Median loss", "Largest", "MDG-min20% at depth 30", "Reach nobody"], rows)
 
 
 def sellers():

@@ -14,16 +14,20 @@ import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import httpx
 import numpy as np
+import polars as pl
 from scipy.sparse import csr_matrix, save_npz
 
 import evenhand as eh
 from benchmarks.harness import Process, in_new_process, print_table
 from benchmarks.peer_jobs import FEATURES, best_call
+from benchmarks.service import running
 from evenhand import registry
 from evenhand.data.dataset import Dataset
 
@@ -94,6 +98,25 @@ def features(folder: Path, users: int) -> Iterator[Feature]:
     yield Feature("export", lambda: base.export(out / "export"), ["export", stored, "--out", out / "export"])
     later = ["update", stored, "--interactions", valid, "--out", out / "model"]
     yield Feature("update", lambda: eh.update(base, interactions=valid), later)
+    shown = folder / "shown.parquet"
+    base.recommend().with_columns(click=pl.col("user") % 50 == 0).write_parquet(shown)
+    groups, by_category = {"items": items, "item_group": "category"}, ["--items", items, "--item-group", "category"]
+    yield Feature("exposure", partial(eh.exposure, shown, **groups), ["exposure", shown, *by_category])
+    floors = {"Garden": 0.25}
+    floored = ["repair", "balance", stored, *by_category, "--floor", "Garden=25%", "--out", out / "model"]
+    yield Feature("repair to a floor", partial(eh.Balance(floors=floors).fit, base, **groups), floored)
+    pacer, some = eh.Pacer(base, **groups, floors=floors), base.data.users.labels[:1_000].to_list()
+    yield Feature("pacer, 1,000 lists", lambda: list(map(pacer.recommend, some)), None)
+    serve = ["-m", "evenhand", "serve", stored, *by_category, "--floor", "Garden=25%"]
+
+    def over_http() -> None:
+        with httpx.Client(base_url=address(), trust_env=False) as client:
+            for user in some:
+                client.post("/recommend", json={"user": user}).raise_for_status()
+
+    with ExitStack() as stack:
+        address = cache(lambda: stack.enter_context(running(serve, folder)))
+        yield Feature("serve, 1,000 lists", over_http, None)
     yield Feature("run", lambda: eh.run(log, out=out / "run"), ["run", log, "--out", out / "run"])
 
 

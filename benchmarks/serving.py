@@ -37,8 +37,9 @@ def microseconds(contenders: dict[str, Callable[[int], Any]]) -> dict[str, float
     return best
 
 
-def requests(fair: Any, valid: pl.DataFrame) -> None:
-    base, data = fair.unrepaired, fair.data
+def requests(fair: Any, split: Any) -> None:
+    base, data, valid = fair.unrepaired, fair.data, split.valid
+    blend = eh.Balance(strength=fair.repair.strength).fit(eh.Blend().fit(split.train))
     peer = AlternatingLeastSquares(base.scorer.user_factors.shape[1])
     peer.user_factors, peer.item_factors = base.scorer.vectors
     codes = np.random.default_rng(0).choice(len(data.users), REQUESTS).astype(np.int32)
@@ -64,10 +65,17 @@ def requests(fair: Any, valid: pl.DataFrame) -> None:
     }
     table = []
     for name, (theirs, ours) in kinds.items():
-        taken = microseconds({"implicit": theirs, "base": partial(ours, base), "fair": partial(ours, fair)})
+        taken = microseconds(
+            {
+                "implicit": theirs,
+                "base": partial(ours, base),
+                "fair": partial(ours, fair),
+                "blend": partial(ours, blend),
+            }
+        )
         peers = taken.pop("implicit")
         table.append([name, round(peers), *(f"{us:.0f} ({peers / us:.1f}×)" for us in taken.values())])
-    print_table(["One request, µs", "implicit", "evenhand, unrepaired", "evenhand, repaired"], table)
+    print_table(["One request, µs", "implicit", "Factors", "Factors, repaired", "`blend`, repaired"], table)
 
 
 def searched(index: Any, users: Array, evaluator: Evaluator, depth: int) -> Array:
@@ -119,7 +127,7 @@ def main() -> None:
     fair = eh.load(options.model) if options.model else eh.Balance(max_loss=0.03).fit(base, split.valid)
     with threadpool_limits(1):
         if "requests" in options.parts:
-            requests(fair, split.valid)
+            requests(fair, split)
         if "indexes" in options.parts:
             indexes(fair, split)
 

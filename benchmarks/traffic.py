@@ -126,8 +126,13 @@ def floors(n="8000", seed="0"):
     candidates, scores, activity, items = shop()
     small = np.zeros(items["item"].max() + 1, bool)
     small[items.filter(size="small")["item"]] = True
-    floor, rows, steps = 3 * (small[candidates[:, :K]] @ WEIGHTS).mean() / WEIGHTS.sum(), [], {}
-    for name, traffic in kinds(candidates, scores, activity, small, int(n), int(seed)).items():
+    for floor in (3 * (small[candidates[:, :K]] @ WEIGHTS).mean() / WEIGHTS.sum(), 0.076):
+        one_floor(floor, kinds(candidates, scores, activity, small, int(n), int(seed)), small, items)
+
+
+def one_floor(floor, traffics, small, items):
+    rows, steps = [], {}
+    for name, traffic in traffics.items():
         best = hindsight_cost(traffic, small, floor)
 
         def figures(places, traffic=traffic, best=best):

@@ -187,3 +187,15 @@ def test_requirements_bound_the_loss_and_hold_for_the_model_that_ships(shop, tmp
         ("light_loss", False, False),
         ("head_share", False, True),
     ]
+
+
+def test_windows_of_many_users_keep_a_sample_of_them_and_choose_a_like_strength(monkeypatch):
+    log = eh.marketplace(3_000, 200, 70_000).interactions
+    whole = eh.run(log, max_loss=0.1)
+    monkeypatch.setattr("evenhand.experiments.setup.sample_size", lambda *_: 1_500)
+    sampled = eh.run(log, max_loss=0.1)
+    windows = sampled.setup.validations(sampled.setup.trained(eh.Popular()))
+    assert all(1_200 < len(context.data.users) < 1_700 and len(valid) < 4_000 for context, valid in windows)
+    assert sampled.record.curve != whole.record.curve
+    assert sampled.record.strength == pytest.approx(whole.record.strength, rel=0.3)
+    assert sampled.base_lists.equals(whole.base_lists)

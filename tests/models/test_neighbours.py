@@ -58,3 +58,12 @@ def test_lists_are_the_top_of_history_times_weights_and_the_weights_stay_sparse(
     tried = {row["ndcg"]: row for row in model.history}
     chosen = next(row for row in tried.values() if all(model.recipe.settings.get(k, v) == v for k, v in row.items()))
     assert chosen["ndcg"] > max(tried) / 1.005
+
+
+def test_slim_from_neighbours_products_is_exact_with_all_of_them_and_near_with_few(base):
+    train = base.data.train
+    for neighbours, tolerance in ((train.shape[1], 1e-3), (60, 0.25)):
+        exact, quick = (
+            eh.SLIM(l2=60, user_power=0.5, neighbours=neighbours, exact=one).weights(train) for one in (True, False)
+        )
+        assert abs(quick - exact).sum() < tolerance * exact.sum()

@@ -133,3 +133,31 @@ def test_a_budget_holds_for_longer_lists_and_repairs_of_repairs(ehs, stored, bas
         single = eh.HeadPenalty(max_loss=budget).fit(single, parts.valid)
     lists = pl.DataFrame(model.recommend(k=30).toArrow()).sort("user", "rank")
     assert (lists["item"] == single.recommend(k=30)["item"]).mean() > 0.99
+
+
+def test_a_repaired_blends_lists_are_one_machines(ehs, stored, parts):
+    fair = eh.Balance(strength=0.3).fit(eh.Blend().fit(parts.train))
+    history = parts.test.select("item", user=pl.col("user") + 1000)
+    users = pl.concat([parts.train["user"], history["user"], pl.Series([-1], dtype=history["user"].dtype)]).unique()
+    expected = fair.recommend(users, history=history, exclude=parts.valid).drop("fallback")
+    lists = ehs.recommend(
+        fair, stored(users.to_frame()), history=stored(history), exclude=stored(parts.valid.drop("timestamp"))
+    )
+    assert_same_lists(lists, expected)
+
+
+@pytest.mark.parametrize("per", ["month", "arm"])
+def test_exposure_and_its_intervals_are_one_machines(ehs, stored, market, tiers, per):
+    log = market.interactions.with_columns(
+        position=pl.col("item") % 7, click=pl.col("user") % 9 == 0, arm=pl.col("user") % 2
+    )
+    options = {"per": per, "items": market.items, "item_group": "seller"} | (
+        {"user_group": "tier"} if per == "arm" else {}
+    )
+    ours, theirs = ehs.exposure(stored(log), users=stored(tiers), **options), eh.exposure(log, users=tiers, **options)
+    assert (ours.notes, ours.counts) == (theirs.notes, theirs.counts)
+    figures = ([whole, *whole.parts, *whole.user_groups, *whole.differences] for whole in (ours, theirs))
+    for one, other in zip(*figures, strict=True):
+        assert one.name == other.name
+        assert vars(one.metrics["gini_weighted"]) == pytest.approx(vars(other.metrics["gini_weighted"]))
+    assert_frame_equal(ours.group_frame(), theirs.group_frame())

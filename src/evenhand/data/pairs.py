@@ -17,10 +17,12 @@ def pair_matrix(users: Array, items: Array, shape: tuple[int, int], values: Arra
     if len(users) and min(users.min(), items.min()) < 0:
         known = (users >= 0) & (items >= 0)
         users, items, values = users[known], items[known], None if values is None else values[known]
-    if shape[0] == 1 and len(set(items.tolist())) == len(items):  # One user's request, for which SciPy is slow.
-        order = items.argsort()
-        amounts = np.ones(len(items), np.float32) if values is None else values[order].astype(np.float32)
-        return one_row(items[order].astype(np.int32), amounts, shape[1])
+    if shape[0] == 1:  # One user's request, for which SciPy is slow.
+        distinct = np.array(sorted(set(items.tolist())), np.int32)
+        if values is None:
+            return one_row(distinct, np.ones(len(distinct), np.float32), shape[1])
+        if len(distinct) == len(items):
+            return one_row(distinct, values[items.argsort()].astype(np.float32), shape[1])
     if values is not None:
         places = users.astype(np.int32, copy=False), items.astype(np.int32, copy=False)
         matrix = csr_array((np.ones(len(users), np.float32), places), shape=shape)

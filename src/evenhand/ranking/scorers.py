@@ -159,6 +159,10 @@ class Scorer(ABC):
         added = FactorScorer(np.hstack(left), np.hstack(right))
         return self._folded(AdjustedScorer(self, _or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added))
 
+    def adjusted_alike(self, base: Scorer, user_scale: Floats, added: Floats) -> Scorer | None:
+        """Of a result of `adjusted`: that of other users' `base`, with no work for each item. None where it cannot."""
+        return None
+
     def _folded(self, adjusted: AdjustedScorer) -> Scorer:
         return adjusted
 
@@ -277,6 +281,11 @@ class FactorScorer(Embeddings):
     def pairs(self, users: Codes, items: Codes) -> Floats:
         return pair_dots(self.user_factors, self.item_factors, users, items)
 
+    def adjusted_alike(self, base: Scorer, user_scale: Floats, added: Floats) -> Scorer | None:
+        if base.factors is None:
+            return None
+        return self.with_users(_scaled_beside(base.factors.user_factors, user_scale, added))
+
     def _folded(self, adjusted: AdjustedScorer) -> Scorer:
         return FactorScorer(
             _scaled_beside(self.user_factors, adjusted.user_scale, adjusted.added.user_factors),
@@ -307,7 +316,7 @@ class _SameItems(FactorScorer):
 
 
 def _scaled_beside(factors: Floats, scale: Floats, added: Floats) -> Floats:
-    joined = np.hstack([factors, added])
+    joined = np.concatenate([factors, added], axis=1)
     joined[:, : factors.shape[1]] *= scale[:, None]
     return joined
 
@@ -432,6 +441,9 @@ class AdjustedScorer(ChangedScorer):
     def block(self, users: Codes, items: Codes) -> Floats:
         scaled = self.base.block(users, items) * self.user_scale[users, None] * self.item_scale[items]
         return scaled + self.added.block(users, items)
+
+    def adjusted_alike(self, base: Scorer, user_scale: Floats, added: Floats) -> Scorer:
+        return AdjustedScorer(base, user_scale, self.item_scale, self.added.with_users(added))
 
     def changed(self, scores: Floats, users: Codes, items: Codes) -> Floats:
         return _adjusted(scores, users, items, self.user_scale, self.item_scale, *self.added.vectors)

@@ -135,7 +135,7 @@ class Pipeline:
     def unrepaired(self) -> Self:
         return replace(self, scorers=self.scorers[:1], repairs=()) if self.repairs else self
 
-    @property
+    @cached_property
     def serves_one_user(self) -> bool:
         """Whether a user's list is the same whoever else is in the call."""
         return self.policy is None or bool(registry.method_class(self.recipe.method).serves_one_user)

@@ -91,7 +91,7 @@ class Recommender:
             return Ranked(codes, ranked.items[codes], ranked.scores[codes])
         self._require_independent_lists()
         scorer = self._rescored(query, None) if query.scored else model.scorer.of_users(codes)
-        users = data if model.policy is None else UserSubset.of_known(data, codes)
+        users = data if not model.picks_items_together else UserSubset.of_known(data, codes)
         return rank(scorer, model.policy, users, _request(query, some_rows(data.blocked, codes), history))
 
     def _of_unknown(self, query: Query) -> Ranked:

@@ -93,11 +93,10 @@ class Adjustment(Stage):
         return replace(self, **vars(self._part(_NONE, _ALL)))
 
     def apply_to_users(self, scorer: Scorer, earlier: Scorer) -> Scorer:
-        if scorer.factors is None or earlier.factors is None:
-            return self.apply(scorer)
-        users, items = scorer.factors.vectors
-        adjusted = self._part(_ALL, _NONE).apply(FactorScorer(users, items[_NONE]))
-        return earlier.factors.with_users(dot_product(adjusted).user_factors)
+        ones = np.ones((scorer.shape[0], 1), np.float32)
+        added = [ones[:, : self.price is not None], *([] if self.offset is None else [self.offset.user_factors])]
+        scales = ones[:, 0] if self.user_scale is None else self.user_scale.astype(np.float32)
+        return earlier.adjusted_alike(scorer, scales, np.concatenate(added, axis=1)) or self.apply(scorer)
 
     def apply_to_items(self, scorer: Scorer, earlier: Scorer) -> Scorer:
         """`apply`, where the users' side of an `earlier` result is the same, and so is not copied."""

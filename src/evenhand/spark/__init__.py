@@ -8,7 +8,9 @@ if find_spec("pyspark") is None:
     raise InputError("evenhand.spark needs PySpark and Java 17. Install evenhand with the extra `spark`.")
 
 from evenhand.spark.auditing import audit
+from evenhand.spark.impressions import exposure
+from evenhand.spark.lists import recommend
 from evenhand.spark.local import local_cluster
 from evenhand.spark.model import SparkModel, import_model
 
-__all__ = ["SparkModel", "audit", "import_model", "local_cluster"]
+__all__ = ["SparkModel", "audit", "exposure", "import_model", "local_cluster", "recommend"]

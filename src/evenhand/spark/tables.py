@@ -28,21 +28,21 @@ type SparkSource = DataFrame | str | os.PathLike[str] | File
 
 def pairs(source: SparkSource, what: str) -> DataFrame:
     """`user, item` of every row."""
-    frame, table = _opened(source, what, "user", "item")
-    return _selected(frame, table, table.choose("user", "item"))
+    frame, table = opened(source, what, "user", "item")
+    return selected(frame, table, table.choose("user", "item"))
 
 
 def events(source: SparkSource, what: str, rule: EventRule) -> tuple[DataFrame, DataFrame | None]:
     """`user, item` of the positives, with their `value` if they have one, and of the rejections if there can be any."""
     rule = rule.with_options(source)
-    frame, table = _opened(source, what, "user", "item")
+    frame, table = opened(source, what, "user", "item")
     chosen, name, columns, wanted = (
         judged_columns(table := wanted_by(table, rule), rule),
         table.name,
         table.columns,
         table.wanted,
     )
-    frame = _selected(frame, table, chosen).filter(sql.col("user").isNotNull())
+    frame = selected(frame, table, chosen).filter(sql.col("user").isNotNull())
     if rule.min_rating is not None and "rating" not in chosen and "counted_as" not in columns:
         table.warn("there is no rating column, so min_rating does not apply.")
     if len(chosen) == 2:
@@ -69,9 +69,9 @@ def events(source: SparkSource, what: str, rule: EventRule) -> tuple[DataFrame, 
 
 def lists(source: SparkSource) -> DataFrame:
     """`user, item` with `rank` or `score`; also from the nested rows of `recommendForAllUsers`."""
-    frame, table = _opened(source, "the lists", "user", "item")
+    frame, table = opened(source, "the lists", "user", "item")
     if not table.wanted.candidates(table.columns, "item") and table.find("recommendations"):
-        nested = _selected(frame, table, table.choose("user", "recommendations"))
+        nested = selected(frame, table, table.choose("user", "recommendations"))
         rows = nested.select("user", sql.posexplode("recommendations").alias("place", "item"))
         item = rows["item"]
         if isinstance(entry := rows.schema["item"].dataType, StructType):
@@ -82,7 +82,7 @@ def lists(source: SparkSource) -> DataFrame:
         raise InputError("The lists need a rank or a score column to put them in order.")
     if "rank" in chosen:
         chosen.pop("score", None)
-    return _selected(frame, table, chosen)
+    return selected(frame, table, chosen)
 
 
 def without_padding(listed: DataFrame, real: DataFrame) -> DataFrame:
@@ -93,10 +93,10 @@ def without_padding(listed: DataFrame, real: DataFrame) -> DataFrame:
 
 def user_factors(source: SparkSource) -> DataFrame:
     """`user, factors`; also from the `id, features` of Spark's ALS."""
-    frame, table = _opened(source, "the user factors", "user")
+    frame, table = opened(source, "the user factors", "user")
     if (bias := table.find("bias")) is not None:
         raise InputError(f"Append {bias!r} to each user's factors, and a 1 to each item's: Spark takes no bias column.")
-    frame = _selected(frame, table, table.choose("user", "factors"))
+    frame = selected(frame, table, table.choose("user", "factors"))
     kind = frame.schema["factors"].dataType
     if not isinstance(kind, ArrayType) or not isinstance(kind.elementType, NumericType):
         raise InputError(
@@ -107,8 +107,8 @@ def user_factors(source: SparkSource) -> DataFrame:
 
 
 def user_ids(source: SparkSource) -> DataFrame:
-    frame, table = _opened(source, "the users", "user")
-    return _selected(frame, table, table.choose("user"))
+    frame, table = opened(source, "the users", "user")
+    return selected(frame, table, table.choose("user"))
 
 
 def common_type(side: str, frames: Sequence[DataFrame]) -> str:
@@ -121,12 +121,12 @@ def user_labels(source: SparkSource | None, group: str | None) -> DataFrame:
     """`user, label`, with several labels as `a|b`, and no label as empty text."""
     if source is None:
         raise InputError(f"user_group={group!r} needs the table that has that column: give `users`.")
-    frame, table = _opened(source, "the users table", "user")
+    frame, table = opened(source, "the users table", "user")
     chosen = table.choose("user")
     if group is None:
-        return _selected(frame, table, chosen).withColumn("label", sql.lit(""))
+        return selected(frame, table, chosen).withColumn("label", sql.lit(""))
     name = find_column(pl.DataFrame(schema=table.columns), group, "the users table")
-    frame = _selected(frame, table, chosen | {"label": name})
+    frame = selected(frame, table, chosen | {"label": name})
     several = isinstance(frame.schema["label"].dataType, ArrayType)
     text = sql.array_join(frame["label"].cast("array<string>"), "|") if several else frame["label"].cast("string")
     return frame.withColumn("label", sql.coalesce(text, sql.lit("")))
@@ -156,7 +156,7 @@ def _frame(source: Any, what: str) -> DataFrame:
         raise InputError(f"Spark cannot read {what} at {file.path}: {str(error).splitlines()[0]}") from error
 
 
-def _opened(source: SparkSource, what: str, *roles: str) -> tuple[DataFrame, Table]:
+def opened(source: SparkSource, what: str, *roles: str) -> tuple[DataFrame, Table]:
     def never(_: Choice) -> NoReturn:
         raise AssertionError("Only the columns are looked at.")
 
@@ -164,7 +164,7 @@ def _opened(source: SparkSource, what: str, *roles: str) -> tuple[DataFrame, Tab
     return frame, Table(what.capitalize(), frame.columns, never, Wanted(roles, as_file(source) or File("")))
 
 
-def _selected(frame: DataFrame, table: Table, chosen: Choice) -> DataFrame:
+def selected(frame: DataFrame, table: Table, chosen: Choice) -> DataFrame:
     for role, own in chosen.items():
         for rival in table.wanted.rivals(table.columns, role, own):
             if not frame.filter(column(own).cast("string") != column(rival).cast("string")).isEmpty():

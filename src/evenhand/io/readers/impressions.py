@@ -26,13 +26,7 @@ def read_impressions(source: Source, per: str | None) -> Iterator[pl.DataFrame]:
     Rows add up: `shown` is the number of impressions that a row stands for, and may be 0 or less.
     """
     table = open_table(source, "the impressions", "item")
-    if (id_column := table.find("item")) is not None and key(id_column) == "id":
-        raise InputError(f"{table.name}: {id_column!r} may number the rows. Name the items' column with `item_column`.")
-    chosen = table.choose("item", optional=("user", "rank", "label", "shown", "event"))
-    if "user" not in chosen and (request := table.find("request")):
-        chosen["request"] = request
-    if per is not None:
-        chosen |= _part_column(table, per)
+    chosen = impression_columns(table, per)
     first_position: int | None = None
     for frame, part in table.batches(chosen):
         columns = [
@@ -54,6 +48,17 @@ def read_impressions(source: Source, per: str | None) -> Iterator[pl.DataFrame]:
         if per is not None:
             columns.append(_parts(frame, part, per))
         yield pl.DataFrame(columns)
+
+
+def impression_columns(table: Table, per: str | None) -> dict[str, str]:
+    if (id_column := table.find("item")) is not None and key(id_column) == "id":
+        raise InputError(f"{table.name}: {id_column!r} may number the rows. Name the items' column with `item_column`.")
+    chosen = table.choose("item", optional=("user", "rank", "label", "shown", "event"))
+    if "user" not in chosen and (request := table.find("request")):
+        chosen["request"] = request
+    if per is not None:
+        chosen |= _part_column(table, per)
+    return chosen
 
 
 def _part_column(table: Table, per: str) -> dict[str, str]:

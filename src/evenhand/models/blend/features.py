@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Codes, Floats
-from evenhand.data.pairs import pair_matrix, row_codes, union
+from evenhand.data.pairs import one_row, pair_matrix, row_codes, union
 from evenhand.io.storage import stored
 from evenhand.models.blend.signals import TOP, Retrieved, Signals, retrieve
 from evenhand.ranking.engine import Request, top_k
@@ -61,7 +61,7 @@ class Features:
         )
         rows = np.repeat(np.arange(len(users), dtype=np.int32), np.diff(found.indptr))
         dots = self.factors.pairs(users[rows], found.items)
-        best_dots = np.maximum(np.nan_to_num(top_dots[:, :TOP], neginf=0).mean(axis=1), 1e-6)
+        best_dots = np.maximum(np.where(top_dots > -np.inf, top_dots, 0)[:, :TOP].mean(axis=1), 1e-6)
         best = np.column_stack([found.best, best_dots])
         relative = np.column_stack([found.values, dots]) / best[rows]
         features = np.hstack(
@@ -74,6 +74,8 @@ class Features:
             ]
         )
         ones = np.ones(len(rows), np.float32)
+        if len(users) == 1:
+            return one_row(found.items, ones, given.shape[1]), features
         return csr_array((ones, found.items, found.indptr.astype(np.int32)), given.shape), features
 
     @cached_property

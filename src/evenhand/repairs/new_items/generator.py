@@ -38,8 +38,8 @@ class _Layer:
         at_shift, at_gain = gradient.sum(axis=0), (gradient * self._standard).sum(axis=0)
         inner: Array = (gradient - (at_shift + self._standard * at_gain) / len(gradient)) * (self.gain.value / self._sd)
         at_input: Floats = inner @ self.weights.value.T
-        self.weights.step(np.asarray(self._centred.T @ inner, np.float32), rate)
-        self.gain.step(at_gain, rate)
+        self.weights.step(self._centred.T @ inner, rate)
+        self.gain.step(np.asarray(at_gain, np.float32), rate)
         self.shift.step(at_shift, rate)
         return at_input
 

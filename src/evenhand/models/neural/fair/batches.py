@@ -71,8 +71,8 @@ class Batches:
         rows = [np.unique(np.concatenate([part for of, part in wanted if of == n])) for n in range(len(shown))]
         users, items, grid_users, grid_items, *places = (np.searchsorted(rows[of], part) for of, part in wanted)
         ratings, reference = self._ratings[pairs], self._reference[grid[1]]
-        weights = [1 / chances[drawn] for chances, drawn in zip(self._chances, rows, strict=True)]
-        weights = [(part / part.sum()).astype(np.float32) for part in weights]
+        inverses = [1 / chances[drawn] for chances, drawn in zip(self._chances, rows, strict=True)]
+        weights = [(part / part.sum()).astype(np.float32) for part in inverses]
         return Batch(rows, weights, users, items, ratings, grid_users, grid_items, reference, places, list(labels))
 
     def _draw_pairs(self) -> Array:
