@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -12,16 +13,17 @@ import evenhand as eh
 from evenhand.cli.app import build
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
+GUIDE = sorted((ROOT / "docs" / "guide").glob("*.md"))
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "(?:sh|bash|console)")).replace("\\\n", " ").splitlines()
+def commands(page, languages="(?:sh|bash|console)"):
+    lines = "".join(blocks(page, languages)).replace("\\\n", " ").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("evenhand ")]
 
 
@@ -36,7 +38,7 @@ def write_the_readers_files():
 
 # The Spark page needs a cluster, so tests/spark runs it.
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") and p.name != "spark.md"], ids=lambda p: p.name
+    "page", [p for p in PAGES if blocks(p, "python") and p.name != "spark.md" and p not in GUIDE], ids=lambda p: p.name
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -47,13 +49,21 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     assert len(names) > 2
 
 
-def test_the_guides_commands_run(tmp_path, monkeypatch, cli):
-    guide = ROOT / "docs" / "guide.md"
+def test_the_guide_is_short_and_runs_in_its_order(tmp_path, monkeypatch, cli):
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in GUIDE) <= 8_000
     monkeypatch.chdir(tmp_path)
-    exec(blocks(guide, "python")[0], {})
-    for arguments in commands(guide):
-        finished = cli(*arguments)
-        assert finished.status == 0, (arguments, finished.err)
+    names = {}
+    for page in GUIDE:
+        for code in blocks(page, "python"):
+            exec(compile(code, str(page), "exec"), names)
+        for arguments in commands(page, "sh"):
+            finished = cli(*arguments)
+            assert finished.status == 0, (arguments, finished.err)
+
+
+def test_the_python_reference_is_that_of_the_docstrings():
+    script = runpy.run_path(ROOT / "docs" / "make_python_reference.py")
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
 
 
 @EACH_PAGE
@@ -69,10 +79,13 @@ def test_commands_and_their_options_exist(page):
 
 @EACH_PAGE
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists(), target
+    for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (linked := page.parent / (target or page.name)).exists(), target
+        if section:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
+            assert section in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [page for page in PAGES[1:] if page.relative_to(ROOT).as_posix() not in readme] == []

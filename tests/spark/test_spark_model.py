@@ -96,7 +96,7 @@ def test_a_fit_on_a_sample_repairs_everyone(model, single, monkeypatch, caplog):
 
 
 def test_the_guide_runs(spark, tmp_path):
-    guide = (Path(__file__).parents[2] / "docs" / "spark.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs" / "reference" / "spark.md").read_text()
     names = {"spark": spark}
     blocks = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
     exec("\n".join(blocks).replace('"market/', f'"{tmp_path}/'), names)
