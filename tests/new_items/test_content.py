@@ -95,7 +95,7 @@ def test_the_columns_and_their_kinds_are_said_and_content_chooses_them(caplog):
     items = {"tags": TAGS, "price": [1, 2, 3, 4, 5, 6], "url": [f"x/{n}" for n in range(6)]}
     with caplog.at_level("INFO", "evenhand"):
         cosines(items)
-    assert "tags as tags (4 terms); price as a number" in caplog.text
+    assert "tags as tags; price as a number" in caplog.text
     assert "training items: url" in caplog.text
     np.testing.assert_array_equal(cosines(items, content=["tags"]), cosines({"tags": TAGS}))
 

@@ -57,7 +57,7 @@ class Terms:
         return cls(column.name, kind, separator, kept["term"], rarity.astype(np.float32)) if len(kept) else None
 
     def describe(self) -> str:
-        return f"{self.column} as {self.kind} ({len(self.vocabulary):,} terms)"
+        return f"{self.column} as {self.kind}"
 
     def encode(self, table: pl.DataFrame) -> csr_array:
         known = self.vocabulary.to_frame("term").with_row_index("place")
