@@ -28,9 +28,9 @@ lint: .venv/ready
 	@echo "Installing evenhand with PyTorch and the test tools, once. This can take minutes."
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet uv
-	.venv/bin/uv pip install --quiet --python .venv --editable ".[dev]"
+	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv --editable ".[dev]"
 	touch $@
 
 .venv/ready-system: .venv/ready
-	.venv/bin/uv pip install --quiet --python .venv --editable ".[dev,spark,system,text]"
+	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv --editable ".[dev,spark,system,text]"
 	touch $@

@@ -1,6 +1,8 @@
 """`blend` and its parts beside irspack and RecTools: python -m benchmarks.neighbours PEER_PYTHON [DATA]
 
-The peers need older libraries, so they have a Python of their own: pip install irspack "rectools[catboost]" pyarrow.
+The peers need older libraries, so they have a Python of their own (3.11):
+pip install irspack "rectools[catboost]" "pyarrow<21" "setuptools<80"
+
 Each job fits on a yardstick's training part, and then ranks ten unseen items for every user.
 """
 

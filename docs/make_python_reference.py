@@ -1,8 +1,8 @@
 """Write reference/python.md from the docstrings: python docs/make_python_reference.py"""
 
 import inspect
-from annotationlib import Format
 import re
+from annotationlib import Format
 from pathlib import Path
 
 import evenhand as eh
@@ -16,9 +16,10 @@ from evenhand.repairs.repair import Repair
 PAGE = Path(__file__).with_name("reference") / "python.md"
 _START = """# Python
 
-Made from the docstrings by `docs/make_python_reference.py`. The examples assume `import evenhand as eh`, a `market` from
-`eh.marketplace()`, its `split`, a `model` trained on that, and the `result` of an audit. Each model and repair is a class
-whose arguments are its settings; `evenhand methods NAME` and `help()` explain them. [Spark](spark.md) has its own page.
+Made from the docstrings by `docs/make_python_reference.py`. The examples assume `import evenhand as eh`, a `market`
+from `eh.marketplace()`, its `split`, a `model` trained on that, and the `result` of an audit. Each model and repair is
+a class whose arguments are its settings; `evenhand methods NAME` and `help()` explain them. [Spark](spark.md) has its
+own page.
 """
 
 
@@ -57,7 +58,9 @@ def page():
     public = {name: getattr(eh, name) for name in sorted(eh.__all__, key=str.lower) if name not in methods.values()}
     public |= {kind.__name__: kind for kind in (Run, Comparison, Simulation, Trainer, Repair)}
     classes = ", ".join(f"`{kind}` ({name})" for name, kind in methods.items())
-    entries = (f"## {name}\n\n{of_class(one) if inspect.isclass(one) else call(name, one)}" for name, one in public.items())
+    entries = (
+        f"## {name}\n\n{of_class(one) if inspect.isclass(one) else call(name, one)}" for name, one in public.items()
+    )
     return "\n\n".join([_START.strip(), f"The methods: {classes}.", *entries]) + "\n"
 
 

@@ -80,10 +80,13 @@ def test_commands_and_their_options_exist(page):
 @EACH_PAGE
 def test_links_lead_somewhere(page):
     for target, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        assert (linked := page.parent / (target or page.name)).exists(), target
+        linked = page.parent / (target or page.name)
+        assert linked.exists(), target
         if section:
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
-            assert section in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+            assert section in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], (
+                target
+            )
 
 
 def test_the_readme_lists_every_page():

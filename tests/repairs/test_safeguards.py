@@ -109,10 +109,34 @@ def test_a_gain_is_spent_only_as_far_as_every_window_shows_it_and_their_spread_i
     with_spread = eh.HeadPenalty(max_loss=0.05).learn_windows(context, windows)
     assert loss(with_spread, wanting(0), train) < 0.03
     monkeypatch.setattr("evenhand.repairs.budget.search.between_windows", lambda _: 0)
+    monkeypatch.setattr("evenhand.repairs.budget.search.group_between_windows", lambda *_: 0)
     fair = eh.HeadPenalty(max_loss=0.05).learn_windows(context, windows)
     chosen = next(trial for trial in fair.repair.curve if trial.strength == fair.repair.strength)
     assert chosen.windows[0] < -0.05
     assert 0.03 < loss(fair, wanting(0), train) < 0.075
+
+
+def test_the_light_users_spread_between_windows_is_a_margin_though_everyones_loss_is_steady(monkeypatch):
+    """A quarter of the users want the head in each window, and ever more of those are light."""
+    base, train = trained_on(head_and_tail(np.random.default_rng(0)), START)
+    context, day, users = (
+        RepairContext(base),
+        pl.lit(START) + pl.duration(days=pl.col("user") + 1),
+        np.arange(USERS - 2),
+    )
+
+    def period(light_share):
+        share = np.where(users < USERS // 2, light_share, 0.5 - light_share)
+        return wanting(np.where(users % 100 < 100 * share, 0, HEAD + 4), users).with_columns(timestamp=day)
+
+    def light_users_loss_next():
+        windows = [(context, HeldOut.read(base.data, period(share))) for share in (0.25, 0.35, 0.45)]
+        fair = eh.HeadPenalty(max_loss=0.05).learn_windows(context, windows)
+        return loss(fair, period(0.5).filter(pl.col("user") < USERS // 2), train)
+
+    assert 0 < light_users_loss_next() <= 0.05
+    monkeypatch.setattr("evenhand.repairs.budget.search.group_between_windows", lambda *_: 0)
+    assert light_users_loss_next() > 0.05
 
 
 def test_worked_values_of_a_lasting_gain():

@@ -206,12 +206,12 @@ def _clean(source: Any, *, scored: bool = False) -> _Pairs | None:
         columns = [id_series(ids, side, f"the {side}s") for ids, side in zip(given, needed[:2], strict=False)]
         columns += given[2:]
     users, items = columns[:2]
-    if not (len(items) > 0 and (len(items) <= _FEW_ROWS or is_forked()) and _is_clean(users) and _is_clean(items)):
+    if not ((len(items) <= _FEW_ROWS or is_forked()) and _is_clean(users) and _is_clean(items)):
         return None
     if not scored:
         return _Pairs(users, items)
     scores = columns[2].to_numpy() if isinstance(columns[2], pl.Series) else np.asarray(columns[2])
-    if scores.dtype.kind not in "fiu" or not np.abs(scores).max() < _LARGEST_SCORE:
+    if not len(scores) or scores.dtype.kind not in "fiu" or not np.abs(scores).max() < _LARGEST_SCORE:
         return None
     listed = items.to_list()
     is_distinct = len(set(listed)) == len(listed) or len(set(zip(users, listed, strict=True))) == len(listed)

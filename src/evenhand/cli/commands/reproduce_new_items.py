@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 def reproduce_new_items(
-    data: Annotated[Path, Option(help="A folder with a folder for each data set; see docs/reference/reproductions.md.")],
+    data: Annotated[
+        Path, Option(help="A folder with a folder for each data set; see docs/reference/reproductions.md.")
+    ],
     out: OutFolder = Path("new-items-study"),
     dataset: Annotated[
         list[str] | None, Option(help="authors (their factors), ml1m-cold or citeulike-a. Repeatable. Default: all.")

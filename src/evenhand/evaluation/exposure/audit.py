@@ -168,7 +168,7 @@ def _notes(tally: Tally, whole: Measured, n_unlisted: int, has_table: bool) -> l
             tally.columns.isdisjoint({"user", "request"})
         ),
         "Without `items`, the items that were never shown are unknown, and Gini is too low.": not has_table,
-        f"{n_unlisted:,} items that were shown are not in the items table.": n_unlisted,
+        f"The items table lacks {n_unlisted:,} of the items that were shown.": n_unlisted,
         f"{ungrouped:,} items that were shown have no {whole.groups.column!r}, and are in no group.": ungrouped,
     }
     return [remark for remark, applies in remarks.items() if applies]

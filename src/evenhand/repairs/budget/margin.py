@@ -85,11 +85,25 @@ def between_items(gains: Doubles, exposures: Doubles) -> float:
 
 
 def excess(everyone: Loss, group: Loss) -> float:
-    """How much more a group loses than everyone.
+    """How much more a group loses than everyone."""
+    return (group.value - everyone.value) * _reliability(everyone, group)
+
+
+def group_between_windows(everyone: Paired, group: Paired) -> float:
+    """`between_windows` for a group that loses more than everyone. Its loss can drift while everyone's stays."""
+    if not group.before.any() or excess(everyone.loss, group.loss) <= 0:
+        return 0.0
+    everyone = everyone[np.isin(everyone.windows, group.windows[group.before > 0])]
+    weight = _reliability(everyone.loss, group.loss)
+    return between_windows(weight * group.by_window + (1 - weight) * everyone.by_window)
+
+
+def _reliability(everyone: Loss, group: Loss) -> float:
+    """The share of a group's difference from everyone that counts.
 
     A small group's own figure is mostly noise, so it is shrunk by the share of its square that noise explains (James
     and Stein), though never below what is plausible before the data is seen.
     """
     difference, noise = group.value - everyone.value, max(group.error**2 - everyone.error**2, 0)
     spread = max((abs(everyone.value) / 2 + _LEAST_GROUP_SPREAD) ** 2, difference**2 - noise)
-    return difference * spread / (spread + noise)
+    return spread / (spread + noise)

@@ -12,7 +12,7 @@ from evenhand.data.ids import Ids
 from evenhand.errors import InputError
 from evenhand.progress import track
 from evenhand.repairs.budget.evaluator import BudgetEvaluator
-from evenhand.repairs.budget.margin import SAFETY, Paired, between_windows, excess, lasting
+from evenhand.repairs.budget.margin import SAFETY, Paired, between_windows, excess, group_between_windows, lasting
 from evenhand.repairs.context import RepairResult
 from evenhand.serving.pipeline import Trial
 
@@ -76,12 +76,13 @@ class Validation:
             losses = np.maximum(losses, result.least_loss)
         if strength and self._frees_places and (budget is None or loss.value + SAFETY * loss.error <= budget):
             losses = np.maximum(losses, self._loss_later(result, after[-1]))
-        losses = losses + max([0.0, *(excess(loss, paired[rows].loss) for rows in protected)])
+        groups = [paired[rows] for rows in protected]
+        losses = losses + max([0.0, *(excess(loss, group.loss) for group in groups)])
         # One later window cannot show that a gain lasts.
         expected = max(float(losses[0]), 0) if self.later and not self.is_rolling else lasting(losses)
         windows = tuple(paired.by_window.tolist()) if self.is_rolling else ()
         metrics = self.last.known.values(lists[-1])
-        error = max(loss.error, between_windows(losses))
+        error = max(loss.error, between_windows(losses), *(group_between_windows(paired, group) for group in groups))
         if strength and self.last.context.cold:
             error = max(error, self.last.error_over_items(lists[-1]))
         return Trial(strength, loss.value, loss.error, expected + SAFETY * error, metrics, windows)
