@@ -11,7 +11,7 @@ test: .venv/ready
 
 # Needs Java 17, Chromium, Firefox, Redis and Python 3.15 beside 3.14.
 test-system: .venv/ready-system
-	.venv/bin/pytest -m system
+	.venv/bin/pytest -n 2 --dist loadfile -m system
 
 lint: .venv/ready
 	.venv/bin/ruff check .
