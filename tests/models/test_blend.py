@@ -150,3 +150,15 @@ def test_it_is_the_default_of_run_and_points_to_als_for_a_vector_index(cli, part
             in cli("run", tmp_path / "split", *more, "--set", "model.factors=8", "--out", tmp_path / "o").err
         )
     assert "--model als" in cli("export", tmp_path / "out" / "model", "--out", tmp_path / "vectors").err
+
+
+def test_the_first_long_list_and_rerank_do_not_score_users_over_and_over(parts, monkeypatch):
+    fair, rows = eh.Balance(max_loss=0.1).fit(eh.Blend().fit(parts.train), parts.valid), []
+    fair.unrepaired.scorer.drop_candidates()
+    features = type(fair.unrepaired.scorer.features)
+    of_candidates, user = features.of_candidates, parts.train["user"][0]
+    monkeypatch.setattr(features, "of_candidates", lambda *given: rows.append(len(given[1])) or of_candidates(*given))
+    listed = fair.recommend(user, 40)
+    monkeypatch.setattr(features, "of_pairs", None)  # Which scores what is not a candidate.
+    fair.rerank(listed.select("user", "item", "score"))
+    assert 0 < sum(rows) <= 4 * len(fair.data.users)

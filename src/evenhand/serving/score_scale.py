@@ -39,7 +39,7 @@ class ScoreScale:
     def _best_scores(self) -> Floats:
         """[user, place], from the user whose scores vary least to the one whose vary most."""
         users = self.base.data.sample_of_users(_SAMPLE_USERS)
-        best = top_k(self.base.scorer.of_users(users), Request.everyone(self.base.data.blocked[users], _DEPTH)).scores
+        best = top_k(self.base.scorer.detached(users), Request.everyone(self.base.data.blocked[users], _DEPTH)).scores
         best = best[np.isfinite(best[:, 0])]
         best = np.maximum(best, np.where(np.isfinite(best), best, np.inf).min(axis=1, keepdims=True))
         return np.ascontiguousarray(best[np.argsort(best.std(axis=1), kind="stable")])

@@ -1,8 +1,7 @@
 """A candidate's score is its chance of a hit. Any other pair's is its chance less 1, so it only fills short lists."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +19,7 @@ from evenhand.models.blend.other_model import OtherModel
 from evenhand.ranking.scorers import Scorer
 
 _USERS_AT_ONCE, _PAIRS_AT_ONCE = 256, 1 << 16
+_REMEMBERED_USERS, _REMEMBERED_CALLS = 1_000, 32
 
 
 @stored("blend")
@@ -50,12 +50,18 @@ class BlendScorer(Scorer):
         """A few users do not wait for everyone's."""
         if "_table" in vars(self):
             return some_rows(self._table, users)
-        return self._of_user(users.item()) if len(users) == 1 else self._candidates(users)
+        if len(users) > _REMEMBERED_USERS:
+            return self._candidates(users)
+        if (found := self._recent.get(key := users.astype(np.int32).tobytes())) is None:
+            if len(self._recent) >= _REMEMBERED_CALLS:
+                self._recent.clear()
+            found = self._recent[key] = self._of_batch(users) if len(users) == 1 else self._candidates(users)
+        return found
 
     @cached_property
-    def _of_user(self) -> Callable[[int], csr_array]:
-        """One request may ask more than once."""
-        return lru_cache(64)(lambda user: self._of_batch(np.array([user], np.int32)))
+    def _recent(self) -> dict[bytes, csr_array]:
+        """One request may ask for its user more than once, and the first of a new depth for a sample many times."""
+        return {}
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
         if "_table" in vars(self) and (places := positions(self._table, users, items)).min(initial=0) >= 0:
