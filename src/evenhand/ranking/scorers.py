@@ -270,10 +270,14 @@ class FactorScorer(Embeddings):
 
     @cached_property
     def index(self) -> ItemIndex:
-        return self.index_of(np.arange(self.shape[1], dtype=np.int32))
+        return ItemIndex.of(self.item_factors, np.arange(self.shape[1], dtype=np.int32))
 
     def index_of(self, items: Codes) -> ItemIndex:
-        return ItemIndex.of(self.item_factors, items)
+        """The last is kept, since one request after another asks for the same pool."""
+        last: tuple[Codes, ItemIndex] | None = vars(self).get("_last_index")
+        if last is None or not np.array_equal(last[0], items):
+            last = vars(self)["_last_index"] = items.copy(), ItemIndex.of(self.item_factors, items)
+        return last[1]
 
     def block(self, users: Codes, items: Codes) -> Floats:
         return self.user_factors[users] @ self.item_factors[items].T
@@ -305,6 +309,9 @@ class _SameItems(FactorScorer):
     @property
     def index(self) -> ItemIndex:
         return self.whole.index
+
+    def index_of(self, items: Codes) -> ItemIndex:
+        return self.whole.index_of(items)
 
     @property
     def item_mean(self) -> Doubles:
