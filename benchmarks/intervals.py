@@ -20,6 +20,7 @@ from evenhand.arrays import Codes
 from evenhand.evaluation.evaluator import Evaluator
 from evenhand.evaluation.intervals import Estimate
 from evenhand.evaluation.sums import Shard
+from evenhand.ranking.adjusted import adjusted
 
 DEPEND_ON_SIZE = ("hit_coverage", "gini", "coverage", "mdg", "ugf", "rsp", "reo")
 
@@ -39,7 +40,7 @@ class Population:
         trainer = eh.ALS(factors=16, regularization=30, alpha=5, iterations=4)
         model = trainer.fit(parts.train, users=market.users, items=market.items, **groups)
         evaluator = Evaluator.of(model.data, model.data.known_pairs(parts.test, "the test data"), mdg_depth=mdg_depth)
-        repaired = replace(model, scorers=(model.scorer.adjusted(price=-0.08 * np.log1p(model.data.item_counts)),))
+        repaired = replace(model, scorers=(adjusted(model.scorer, price=-0.08 * np.log1p(model.data.item_counts)),))
         return cls(evaluator, model.rank(evaluator.request).items, repaired.rank(evaluator.request).items)
 
     def audits(self, users: Codes, *, intervals: bool = True) -> tuple[eh.Audit, eh.Audit]:

@@ -82,7 +82,7 @@ def test_the_main_job_runs_from_a_plain_install(version, order, routes, market, 
     assert audits["repaired"]["metrics"]["gini"]["value"] < audits["base"]["metrics"]["gini"]["value"]
     assert "<svg" in (tmp_path / "job" / "report.html").read_text()
     assert "rank" in run(evenhand, "recommend", "job/model", "--user", "7", cwd=tmp_path)
-    assert "pip install 'evenhand[serve]'" in run(evenhand, "serve", cwd=tmp_path, status=2)
+    assert "extra `serve`: pip install 'evenhand[serve]'" in run(evenhand, "serve", cwd=tmp_path, status=2)
 
     absent = "from importlib.util import find_spec; print(find_spec('torch'), find_spec('pyspark'))"
     assert run(python, "-c", absent, cwd=tmp_path).split() == ["None", "None"]

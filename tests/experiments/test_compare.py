@@ -9,6 +9,7 @@ import evenhand as eh
 from evenhand.evaluation.intervals import Estimate
 from evenhand.experiments.comparison.result import pooled
 from evenhand.experiments.result_cache import digest
+from evenhand.ranking.adjusted import adjusted
 
 QUICK = {"seeds": 1, "strengths": []}
 
@@ -112,7 +113,7 @@ def test_fitted_models_and_categories_are_told_apart_by_their_contents(base, par
     base.save(tmp_path / "model")
     assert digest(eh.load(tmp_path / "model")) == digest(eh.load(tmp_path / "model"))
     assert digest(base) != digest(
-        replace(base, scorers=(base.scorer.adjusted(item_scale=np.full(base.data.shape[1], 2)),))
+        replace(base, scorers=(adjusted(base.scorer, item_scale=np.full(base.data.shape[1], 2)),))
     )
     assert len({digest(pl.DataFrame({"a": pl.Series([text], dtype=pl.Categorical)})) for text in "xy"}) == 2
     result = eh.compare(parts, models=[tmp_path / "model", als()], repairs=[], **QUICK)

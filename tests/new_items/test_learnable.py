@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import evenhand as eh
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.scorers import FactorScorer, TableScorer
 from evenhand.repairs.new_items.autoencoder import Autoencoder
 from evenhand.repairs.new_items.generator import _NOISE, Generator
@@ -157,7 +158,7 @@ def test_factors_stay_factors_and_any_form_or_unit_of_the_scores_gives_the_same_
     assert np.abs(expected - standardised(dense(linear.scorer))).mean() > 0.05
     users = linear.scorer.shape[0]
     for scorer in (
-        linear.scorer.adjusted(user_scale=np.geomspace(1e-3, 1e3, users)),
+        adjusted(linear.scorer, user_scale=np.geomspace(1e-3, 1e3, users)),
         TableScorer(csr_array(dense(linear.scorer) + 5)),
         NoisyScorer(linear.scorer, np.zeros(users, np.float32), 0),
     ):

@@ -6,6 +6,7 @@ import pytest
 
 import evenhand as eh
 from evenhand.data.splitting.held_out import HeldOut
+from evenhand.ranking.adjusted import adjusted
 from evenhand.repairs.context import RepairContext, RepairResult
 
 CONTENT = ["category", "tags"]
@@ -39,7 +40,7 @@ def test_a_loss_that_rests_on_a_few_items_gets_a_wide_margin(linear, cold, pool)
     validation = eh.Balance().validation([(context, HeldOut.read(linear.data, cold.valid))])
     wanted_most = np.argmax(validation.last.known.shard.test.sum(axis=0))
     price = -100.0 * (np.arange(len(linear.data.items)) == wanted_most)
-    trial = validation.trial(0.5, [RepairResult(linear.scorer.adjusted(price=price))])
+    trial = validation.trial(0.5, [RepairResult(adjusted(linear.scorer, price=price))])
     assert trial.bound > 2 * trial.loss > trial.loss + 4 * trial.error
 
 

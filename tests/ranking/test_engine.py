@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from evenhand import InputError
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer, TableScorer
 
@@ -102,7 +103,7 @@ def test_scales_prices_and_offsets_in_many_batches(kind):
     scores = products(users, items)
     base = {"factors": FactorScorer(users, items), "table": as_table(scores), "blocks": Blocks(scores)}[kind]
     user_scale, item_scale, price = (random.integers(1, 4, n) for n in (1100, 90, 90))
-    scorer = base.adjusted(user_scale=user_scale, item_scale=item_scale, price=price, offset=FactorScorer(left, right))
+    scorer = adjusted(base, user_scale=user_scale, item_scale=item_scale, price=price, offset=FactorScorer(left, right))
     expected = user_scale[:, None] * item_scale * scores + price + left @ right.T
     assert_sorted_like(expected, scorer, Request.everyone(csr_array(random.random(scores.shape) < 0.1), 10))
 

@@ -7,6 +7,7 @@ from scipy.sparse import csc_array, csr_array
 import evenhand as eh
 from evenhand.data.pairs import no_pairs
 from evenhand.evaluation.evaluator import Evaluator
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.scorers import FactorScorer
 from evenhand.repairs.balance.objective import Exposure, FloorSets, Objective
@@ -62,7 +63,7 @@ def test_a_sweep_over_every_pair_is_a_ranking():
     shortlists = Shortlists(everything, pair_scores(scorer, everything), np.ones(30), 5)
     for price in random.normal(size=(3, 20)):
         slots, _ = shortlists.sweep(price)
-        expected = top_k(scorer.adjusted(price=price), nothing).items
+        expected = top_k(adjusted(scorer, price=price), nothing).items
         assert np.array_equal(shortlists.lists(nothing.users).items, expected)
         assert np.array_equal(slots, np.bincount(expected.ravel(), minlength=20))
     dense, bars = scorer.user_factors @ scorer.item_factors.T, random.normal(size=30).astype(np.float32)

@@ -11,6 +11,7 @@ from evenhand import registry
 from evenhand.data.pairs import no_pairs
 from evenhand.models.neural.training import runtime
 from evenhand.ranking import cuda, engine
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.engine import Request, top_k
 from evenhand.ranking.mlp import MlpScorer
 from evenhand.ranking.scorers import FactorScorer
@@ -31,7 +32,7 @@ def network(extras):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("extras", [False, True])
 def test_blocks_on_a_device_give_the_same_lists(device, extras, monkeypatch):
-    scorer = network(extras).adjusted(price=np.linspace(0, 1, 90))
+    scorer = adjusted(network(extras), price=np.linspace(0, 1, 90))
     request, users, items = Request.everyone(no_pairs((30, 90)), 5), np.arange(30), np.arange(0, 90, 2)
     lists, block = top_k(scorer, request), scorer.block(users, items)
     monkeypatch.setattr(cuda, "gpu", lambda: torch.device(device))

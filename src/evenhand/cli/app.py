@@ -55,7 +55,7 @@ def in_command_line_terms(message: str) -> str:
             return flags[name].replace("--", "--no-")
         return flags[name] if value is None else flags[name] + " " + re.sub(r"^'([\w,.-]+)'$", r"\1", value)
 
-    return re.sub(r"`(\w+)(?:=([^`]+))?`", reworded, message)
+    return re.sub(r"(?<!extra )`(\w+)(?:=([^`]+))?`", reworded, message)
 
 
 class _Notes(logging.Handler):

@@ -145,10 +145,7 @@ class EvaluationSetup:
     def validations(self, models: Sequence[Model]) -> list[tuple[RepairContext, HeldOut]]:
         """What a repair of the windows' models is judged on. Empty where the split has no validation part."""
         windows = [
-            (
-                self.context(model),
-                HeldOut.read(model.data, Log(window.held_out.filter(self._in_sample(window.held_out["user"])))),
-            )
+            (self.context(model), HeldOut.read(model.data, Log(self._sampled_rows(window.held_out))))
             for model, window in zip(models, self.windows, strict=True)
             if len(window.held_out)
         ]
@@ -230,6 +227,9 @@ class EvaluationSetup:
     def _in_sample(self, users: pl.Series) -> Mask:
         """By a hash of the id, so that all windows keep the same users."""
         return np.asarray(users.cast(pl.String).hash().to_numpy() / 2.0**64 <= self._sample_share)
+
+    def _sampled_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self._sample_share >= 1 else rows.filter(self._in_sample(rows["user"]))
 
     def _sampled(self, model: Model) -> Model:
         if self._sample_share >= 1:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from evenhand.arrays import Array, Codes, Doubles
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer
 
@@ -54,7 +55,7 @@ class UserLevels:
         shift = FactorScorer(
             (-scale * self.centre)[:, None].astype(np.float32), np.ones((base.shape[1], 1), np.float32)
         )
-        return base.adjusted(user_scale=scale, offset=shift)
+        return adjusted(base, user_scale=scale, offset=shift)
 
 
 def item_moments(scorer: Scorer, items: Codes) -> tuple[Doubles, Doubles]:

@@ -1,7 +1,7 @@
 """Everything that ranks is a scorer: factors, a table of scores, or a function of a block of users."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,7 @@ from evenhand.arrays import Array, Codes, Doubles, Floats, evenly_spaced
 from evenhand.data.pairs import positions, row_codes, some_rows, with_values
 from evenhand.errors import InputError
 from evenhand.io.storage import stored
-from evenhand.kernels.decorators import kernel
-from evenhand.kernels.dots import ItemIndex, dot, pair_dots
+from evenhand.kernels.dots import ItemIndex, pair_dots
 from evenhand.kernels.threads import spans
 from evenhand.limits import check_limit
 
@@ -80,6 +79,12 @@ class Scorer(ABC):
     def drop_candidates(self) -> None:
         vars(self).pop("_table", None)
 
+    def _kept_scores(self, users: Codes, items: Codes) -> Floats | None:
+        """`pairs`, where the candidates are kept and hold them all."""
+        if "_table" in vars(self) and (places := positions(self._table, users, items)).min(initial=0) >= 0:
+            return np.asarray(self._table.data[places])
+        return None
+
     def detached(self, users: Codes) -> Scorer:
         """`of_users`, holding on to as little else as it can. One that gives chances keeps only its candidates'."""
         if self.gives_chances and self.has_candidates:
@@ -139,36 +144,13 @@ class Scorer(ABC):
             mean[part], square[part] = block.mean(axis=0), (block**2).mean(axis=0)
         return mean, square
 
-    def adjusted(
-        self,
-        *,
-        user_scale: Array | None = None,
-        item_scale: Array | None = None,
-        price: Array | None = None,
-        offset: FactorScorer | None = None,
-    ) -> Scorer:
-        """user_scale[u] × item_scale[i] × score + price[i] + offset(u, i). Factors stay factors; a table, a table."""
-        n_users, n_items = self.shape
-        left, right = [np.empty((n_users, 0), np.float32)], [np.empty((n_items, 0), np.float32)]
-        if price is not None:
-            left.append(np.ones((n_users, 1), np.float32))
-            right.append(price.astype(np.float32)[:, None])
-        if offset is not None:
-            left.append(offset.user_factors)
-            right.append(offset.item_factors)
-        added = FactorScorer(np.hstack(left), np.hstack(right))
-        return self._folded(AdjustedScorer(self, _or_ones(user_scale, n_users), _or_ones(item_scale, n_items), added))
+    def with_scores_of(self, changed: Scorer) -> Scorer:
+        """`changed`, which changes this scorer's scores. A table works them out at once, and stays a table."""
+        return changed
 
-    def adjusted_alike(self, base: Scorer, user_scale: Floats, added: Floats) -> Scorer | None:
-        """Of a result of `adjusted`: that of other users' `base`, with no work for each item. None where it cannot."""
+    def over_base(self, base: Scorer, user_scale: Floats, added: Floats) -> Scorer | None:
+        """Of one that adjusts a base: the same for other users' `base`, with their scales and added factors."""
         return None
-
-    def _folded(self, adjusted: AdjustedScorer) -> Scorer:
-        return adjusted
-
-
-def _or_ones(scale: Array | None, length: int) -> Floats:
-    return np.ones(length, np.float32) if scale is None else scale.astype(np.float32)
 
 
 def dot_product(scorer: Scorer) -> FactorScorer:
@@ -285,17 +267,6 @@ class FactorScorer(Embeddings):
     def pairs(self, users: Codes, items: Codes) -> Floats:
         return pair_dots(self.user_factors, self.item_factors, users, items)
 
-    def adjusted_alike(self, base: Scorer, user_scale: Floats, added: Floats) -> Scorer | None:
-        if base.factors is None:
-            return None
-        return self.with_users(_scaled_beside(base.factors.user_factors, user_scale, added))
-
-    def _folded(self, adjusted: AdjustedScorer) -> Scorer:
-        return FactorScorer(
-            _scaled_beside(self.user_factors, adjusted.user_scale, adjusted.added.user_factors),
-            _scaled_beside(self.item_factors, adjusted.item_scale, adjusted.added.item_factors),
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class _SameItems(FactorScorer):
@@ -320,12 +291,6 @@ class _SameItems(FactorScorer):
     @property
     def item_gram(self) -> Doubles:
         return self.whole.item_gram
-
-
-def _scaled_beside(factors: Floats, scale: Floats, added: Floats) -> Floats:
-    joined = np.concatenate([factors, added], axis=1)
-    joined[:, : factors.shape[1]] *= scale[:, None]
-    return joined
 
 
 @stored("score-table")
@@ -376,8 +341,8 @@ class TableScorer(Scorer):
         scores[places >= 0] = self.scores.data[places[places >= 0]]
         return scores
 
-    def _folded(self, adjusted: AdjustedScorer) -> Scorer:
-        return TableScorer(with_values(self.scores, adjusted.pairs(row_codes(self.scores), self.scores.indices)))
+    def with_scores_of(self, changed: Scorer) -> Scorer:
+        return TableScorer(with_values(self.scores, changed.pairs(row_codes(self.scores), self.scores.indices)))
 
 
 class _ChanceTable(TableScorer):
@@ -388,83 +353,7 @@ class _ChanceTable(TableScorer):
     def of_users(self, users: Codes) -> Scorer:
         return _ChanceTable(some_rows(self.scores, users))
 
-    user_means, _folded = Scorer.user_means, Scorer._folded
-
-
-@dataclass(frozen=True, eq=False)
-class ChangedScorer(Scorer):
-    """Another scorer's scores, changed pair by pair."""
-
-    base: Scorer
-
-    @abstractmethod
-    def changed(self, scores: Floats, users: Codes, items: Codes) -> Floats: ...
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.base.shape
-
-    @property
-    def has_candidates(self) -> bool:
-        return self.base.has_candidates
-
-    @property
-    def scores_every_pair(self) -> bool:
-        return self.base.scores_every_pair
-
-    @property
-    def unchanged(self) -> Scorer:
-        return self.base.unchanged
-
-    def candidates(self, users: Codes) -> csr_array:
-        rows = self.base.candidates(users)
-        return with_values(rows, self.changed(rows.data, users.repeat(np.diff(rows.indptr)), rows.indices))
-
-    @cached_property
-    def _table(self) -> csr_array:
-        rows = self.base.table
-        assert rows is not None
-        return with_values(rows, self.changed(rows.data, row_codes(rows), rows.indices))
-
-    def pairs(self, users: Codes, items: Codes) -> Floats:
-        return self.changed(self.base.pairs(users, items), users, items)
-
-    def among(self, pool: Codes) -> Scorer:
-        return self if (base := self.base.among(pool)) is self.base else replace(self, base=base)
-
-    def on_gpu(self) -> Scorer:
-        return replace(self, base=self.base.on_gpu())
-
-
-@stored("adjusted-scorer")
-@dataclass(frozen=True, eq=False)
-class AdjustedScorer(ChangedScorer):
-    """See `Scorer.adjusted`. The scales are positive."""
-
-    user_scale: Floats
-    item_scale: Floats
-    added: FactorScorer
-
-    def block(self, users: Codes, items: Codes) -> Floats:
-        scaled = self.base.block(users, items) * self.user_scale[users, None] * self.item_scale[items]
-        return scaled + self.added.block(users, items)
-
-    def adjusted_alike(self, base: Scorer, user_scale: Floats, added: Floats) -> Scorer:
-        return AdjustedScorer(base, user_scale, self.item_scale, self.added.with_users(added))
-
-    def changed(self, scores: Floats, users: Codes, items: Codes) -> Floats:
-        return _adjusted(scores, users, items, self.user_scale, self.item_scale, *self.added.vectors)
-
-
-@kernel
-def _adjusted(
-    scores: Floats, users: Codes, items: Codes, user_scale: Floats, item_scale: Floats, left: Floats, right: Floats
-) -> Floats:
-    changed = np.empty(len(scores), np.float32)
-    for pair in range(len(scores)):
-        user, item = users[pair], items[pair]
-        changed[pair] = scores[pair] * user_scale[user] * item_scale[item] + np.float32(dot(left, user, right, item))
-    return changed
+    user_means, with_scores_of = Scorer.user_means, Scorer.with_scores_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -498,8 +387,8 @@ class _SomeUsers(Scorer):
         return self.whole.block(self.users[users], items)
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
-        if "_table" in vars(self) and (places := positions(self._table, users, items)).min(initial=0) >= 0:
-            return np.asarray(self._table.data[places])
+        if (kept := self._kept_scores(users, items)) is not None:
+            return kept
         return self.whole.pairs(self.users[users], items)
 
 

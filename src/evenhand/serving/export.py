@@ -11,6 +11,7 @@ from evenhand.arrays import Array
 from evenhand.data.ids import Ids
 from evenhand.errors import InputError
 from evenhand.io.output.atomic import atomic_folder, check_folder, write_table
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
 from evenhand.registry import method_class
 from evenhand.serving.basis import IndexBasis, user_moments
@@ -93,12 +94,12 @@ def _adjustment_tables(model: Pipeline) -> dict[str, pl.DataFrame]:
         if later.user_scale is not None:
             user_scale *= later.user_scale
             if price.any():  # A price that each user scales in their own way is no longer the item's alone.
-                offset, price = offset.adjusted(price=price), np.zeros(n_items)
+                offset, price = adjusted(offset, price=price), np.zeros(n_items)
         if later.item_scale is not None:
             item_scale, price = item_scale * later.item_scale, price * later.item_scale
         if later.price is not None:
             price += later.price
-        offset = offset.adjusted(user_scale=later.user_scale, item_scale=later.item_scale, offset=later.offset)
+        offset = adjusted(offset, user_scale=later.user_scale, item_scale=later.item_scale, offset=later.offset)
     user_offset, item_offset = dot_product(offset).vectors
     return {
         "user_adjustments.parquet": _table("user", model.data.users, scale=user_scale, offset=user_offset),

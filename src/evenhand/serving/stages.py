@@ -12,7 +12,8 @@ from evenhand.arrays import Array, Codes, Doubles, Floats, evenly_spaced
 from evenhand.data.dataset import Dataset
 from evenhand.errors import InputError
 from evenhand.io.storage import stored
-from evenhand.ranking.scorers import ChangedScorer, FactorScorer, Scorer, dot_product
+from evenhand.ranking.adjusted import ChangedScorer, adjusted, adjusted_alike
+from evenhand.ranking.scorers import FactorScorer, Scorer, dot_product
 
 _ALL, _NONE = slice(None), slice(0)
 _REGRESSION_USERS = 50_000
@@ -78,8 +79,8 @@ class Adjustment(Stage):
         return np.asarray(scores if self.offset is None else scores + self.offset.pairs(users, items), np.float32)
 
     def apply(self, scorer: Scorer) -> Scorer:
-        return scorer.adjusted(
-            user_scale=self.user_scale, item_scale=self.item_scale, price=self.price, offset=self.offset
+        return adjusted(
+            scorer, user_scale=self.user_scale, item_scale=self.item_scale, price=self.price, offset=self.offset
         )
 
     @property
@@ -93,17 +94,14 @@ class Adjustment(Stage):
         return replace(self, **vars(self._part(_NONE, _ALL)))
 
     def apply_to_users(self, scorer: Scorer, earlier: Scorer) -> Scorer:
-        ones = np.ones((scorer.shape[0], 1), np.float32)
-        added = [ones[:, : self.price is not None], *([] if self.offset is None else [self.offset.user_factors])]
-        scales = ones[:, 0] if self.user_scale is None else self.user_scale.astype(np.float32)
-        return earlier.adjusted_alike(scorer, scales, np.concatenate(added, axis=1)) or self.apply(scorer)
+        return adjusted_alike(earlier, scorer, self.user_scale, self.price, self.offset) or self.apply(scorer)
 
     def apply_to_items(self, scorer: Scorer, earlier: Scorer) -> Scorer:
         """`apply`, where the users' side of an `earlier` result is the same, and so is not copied."""
         if scorer.factors is None or earlier.factors is None:
             return self.apply(scorer)
-        adjusted = self.without_users().apply(scorer.of_users(np.zeros(0, np.int32)))
-        return dot_product(adjusted).with_users(earlier.factors.user_factors)
+        of_items = self.without_users().apply(scorer.of_users(np.zeros(0, np.int32)))
+        return dot_product(of_items).with_users(earlier.factors.user_factors)
 
     @property
     def adjustment(self) -> Adjustment:

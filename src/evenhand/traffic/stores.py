@@ -74,7 +74,7 @@ class RedisStore:
         try:
             import redis
         except ImportError:
-            raise InputError("Redis needs evenhand's extra for it: pip install 'evenhand[serve]'.") from None
+            raise InputError("Redis needs evenhand's extra `serve`: pip install 'evenhand[serve]'.") from None
         self._key, self._errors = f"evenhand:{name}", redis.RedisError
         try:
             self._client = redis.Redis.from_url(

@@ -64,8 +64,8 @@ class BlendScorer(Scorer):
         return {}
 
     def pairs(self, users: Codes, items: Codes) -> Floats:
-        if "_table" in vars(self) and (places := positions(self._table, users, items)).min(initial=0) >= 0:
-            return np.asarray(self._table.data[places])
+        if (kept := self._kept_scores(users, items)) is not None:
+            return kept
         is_one = len(users) > 0 and users.min() == users.max()
         distinct, inverse = (users[:1], 0 * users) if is_one else np.unique(users, return_inverse=True)
         table, rows = self.candidates(distinct), inverse.astype(np.int32)

@@ -71,10 +71,8 @@ def _known_products(weighted: csr_array, near: csr_array, squares: Doubles) -> t
     least, sizes = np.zeros(len(squares)), np.diff(near.indptr)
     least[sizes > 0] = np.minimum.reduceat(near.data, near.indptr[:-1][sizes > 0]) / np.sqrt(squares[sizes > 0])
     least[sizes < sizes.max()] = 0  # Such an item has no other products.
-    first, second, third = (
-        each.astype(np.float32) for each in (products, totals * np.sqrt(_ABOVE_CHANCE / totals.sum()), least)
-    )
-    return first, second, third
+    factors = totals * np.sqrt(_ABOVE_CHANCE / totals.sum())
+    return products.astype(np.float32), factors.astype(np.float32), least.astype(np.float32)
 
 
 @summing_kernel

@@ -7,6 +7,7 @@ from evenhand.arrays import Array, Codes, Doubles, Floats
 from evenhand.data.pairs import pair_matrix, row_codes, union
 from evenhand.kernels.decorators import inner_kernel, kernel
 from evenhand.kernels.threads import in_parallel, spans, worker_count
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.engine import Ranked, Request, top_k
 from evenhand.ranking.scorers import FactorScorer, Scorer
 
@@ -19,7 +20,7 @@ def listed_pairs(lists: Ranked, shape: tuple[int, int]) -> csr_array:
 
 def widened(pairs: csr_array, scorer: Scorer, request: Request, bars: Floats, count: int) -> csr_array:
     """With `count` more users for each item: those for whom its score is furthest above their list's last, `bars`."""
-    margins = scorer.adjusted(offset=FactorScorer(-bars[:, None], np.ones((scorer.shape[1], 1), np.float32)))
+    margins = adjusted(scorer, offset=FactorScorer(-bars[:, None], np.ones((scorer.shape[1], 1), np.float32)))
     by_item = Request(count, request.items, union(request.seen, pairs).T.tocsr())
     return union(pairs, listed_pairs(top_k(margins.transposed(), by_item), scorer.shape[::-1]).T.tocsr())
 

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from evenhand.arrays import Array, Doubles, Floats
 from evenhand.data.pairs import row_codes
 from evenhand.kernels.dots import pair_dots
+from evenhand.ranking.adjusted import adjusted
 from evenhand.ranking.scorers import FactorScorer, Scorer
 from evenhand.repairs.new_items.space import ScoreSpace
 
@@ -80,7 +81,7 @@ class Autoencoder:
             moved: Array = writing @ (reading.T @ users)
             return lambda amount: FactorScorer(np.asarray(users + amount * moved, np.float32), items)
         codes = space.scores.transposed_times(reading, np.arange(base.shape[1], dtype=np.int32))
-        return lambda amount: base.adjusted(offset=FactorScorer(np.asarray(amount * writing, np.float32), codes))
+        return lambda amount: adjusted(base, offset=FactorScorer(np.asarray(amount * writing, np.float32), codes))
 
     def _weights(self, change: Floats, more_squares: Doubles | float = 0.0) -> Doubles:
         """For each item, 1 / (its distance × the number of items)."""

@@ -56,7 +56,7 @@ def serve(
         from evenhand.traffic.http.guards import GuardedProtocol, is_loopback
         from evenhand.traffic.http.monitoring import FOLDER_VARIABLE
     except ImportError:
-        raise InputError("Serving needs evenhand's extra for it: pip install 'evenhand[serve]'.") from None
+        raise InputError("Serving needs evenhand's extra `serve`: pip install 'evenhand[serve]'.") from None
     if token is None and not is_loopback(host):
         raise InputError(f"Others could reach {host or 'every address'}, so it needs a `token`, or EVENHAND_TOKEN.")
     if token is not None and len(token) < _SHORTEST_TOKEN:
